@@ -46,13 +46,12 @@ impl PreparedBuilds {
         (builds, failures)
     }
 
-    /// Returns whether the trial's target was built.
     pub fn has(&self, trial: &Trial<'_>) -> bool {
         self.targets.contains_key(&trial.target.id)
     }
 }
 
-/// Builds a target's usual program, and those that the external `methods` want for themselves.
+/// Builds a target's default program, and one for each external method that sets build variables.
 pub fn build_target<'a>(
     target: &Target,
     methods: impl IntoIterator<Item = &'a ExternalMethod>,

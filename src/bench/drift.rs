@@ -1,4 +1,5 @@
-//! Notices when stored results were made with other execution flags than the present command has.
+//! Warns when a resumed experiment has other execution flags than its stored results were made
+//! with, since old and new trials would not be comparable.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -17,6 +18,7 @@ pub fn describe(
     settings: &TrialSettings,
     repeat: u32,
 ) -> Option<String> {
+    // Each pair spells one flag as `[stored, current]`.
     let (mut pairs, now) = (Vec::new(), &settings.options);
     if let Some(old) = provenance {
         // Older results record only the engine that was used, and ptrace may have been a fallback.

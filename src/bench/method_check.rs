@@ -15,9 +15,9 @@ use crate::methods::rank::Ranking;
 use crate::methods::{Augmenter, Extractor, MethodCatalog, MethodContext, MethodKind};
 use crate::session::{Case, Config, Session};
 
-/// The time that an augmentation gets, and the number of runs that make an extraction's corpus.
-const SECONDS: u64 = 3;
-const EXECUTIONS: u64 = 500;
+/// The budget: an augmentation's time, and the number of runs that make an extraction's corpus.
+const AUGMENT_SECONDS: u64 = 3;
+const CORPUS_EXECUTIONS: u64 = 500;
 
 /// Runs the release `name`, and returns a summary of its output. Whatever works but may be a
 /// mistake is added to `notes`.
@@ -41,21 +41,22 @@ pub fn check(
     let session = Session::start(case, Config::default(), options.clone())?;
     let explore = |method, budget| session.augment(method, budget, MethodContext::default());
     let mut budget = Budget {
-        time: Some(Duration::from_secs(SECONDS)),
+        time: Some(Duration::from_secs(AUGMENT_SECONDS)),
         executions: None,
         rng_seed: 0,
     };
     if method.release.kind == MethodKind::Augmentation {
         let corpus = explore(Augmenter::External(method), budget)?.corpus;
+        // The seed is in the corpus, but is not a new input.
         let (crashing, passing) = (corpus.count(Label::Crash) - 1, corpus.count(Label::Pass));
         if passing == 0 {
             notes.push("it made no passing input, and extractions compare with those".to_owned());
         }
         return Ok(format!(
-            "new inputs in {SECONDS} s: {crashing} crashing, {passing} passing"
+            "new inputs in {AUGMENT_SECONDS} s: {crashing} crashing, {passing} passing"
         ));
     }
-    budget.executions = Some(EXECUTIONS);
+    budget.executions = Some(CORPUS_EXECUTIONS);
     let corpus = explore(Augmenter::BuiltIn(augment::DEFAULT), budget)?.corpus;
     let ranking = session.rank(Extractor::External(method), &corpus, None)?;
     notes.extend(ranking_note(&ranking));

@@ -1,4 +1,4 @@
-//! The benchmark: targets, trials, experiments and their statistics.
+//! The benchmark, which measures how well each method ranks the known root causes of real bugs.
 //!
 //! A `plan` pairs each `target` with each method, and `resume` drops what is already stored. After
 //! `builds` has made the programs, `schedule` or `cluster` runs each `trial`, which stores a corpus
@@ -44,7 +44,7 @@ pub enum Error {
     Catalog(#[from] methods::CatalogError),
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
-    /// A trial's failure, as the process that ran it has recorded it.
+    /// The message of a failure that a cluster task stored in `failure.json`.
     #[error("{0}")]
     Recorded(#[source] disk::ToolOutput),
     #[error(transparent)]

@@ -1,4 +1,5 @@
-//! Reads and writes the folder of one ranking: RCABench's files, and our fuller record beside them.
+//! Reads and writes the folder of one ranking. It holds the original RCABench's files, for
+//! compatibility, and our fuller record beside them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,49 +18,55 @@ use crate::methods::rank::{Metrics, Ranking};
 use crate::session::exploration::{CorpusOrigin, is_runners_output};
 use crate::session::provenance::Provenance;
 
-const RECORD: &str = "trial.json";
-const RANKING: &str = "ranking.json";
+const RECORD_FILE: &str = "trial.json";
+const RANKING_FILE: &str = "ranking.json";
 /// The file that a failed trial leaves in the place of the record, the ranking and the ranks.
-pub const FAILURE: &str = "failure.json";
-/// RCABench's files for the seconds spent on preparing, extracting and scoring.
-const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
+pub const FAILURE_FILE: &str = "failure.json";
+/// The original RCABench's files for the seconds spent on preparing, extracting and scoring.
+const TIME_FILES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
 
 pub const LAYOUT: ResultLayout = ResultLayout::new(
     "fe_result.txt",
-    &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
+    &[
+        RECORD_FILE,
+        RANKING_FILE,
+        TIME_FILES[0],
+        TIME_FILES[1],
+        TIME_FILES[2],
+    ],
 )
 .also_replacing(|path| {
-    path.ends_with(FAILURE) || path.ends_with(scoring::FILE) || is_runners_output(path)
+    path.ends_with(FAILURE_FILE) || path.ends_with(scoring::FILE) || is_runners_output(path)
 });
 
-/// The name recorded for the augmentation or the seed of a corpus that does not name its own.
-pub const UNNAMED: &str = "stored";
+/// The placeholder for an augmentation or a seed whose name a stored corpus does not reveal.
+pub const UNKNOWN_NAME: &str = "stored";
 
-/// The result of one extraction on one corpus at one time, as stored in `trial.json`.
+/// The result of one extraction on one corpus at one cutoff time, as stored in `trial.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TrialRecord {
     pub exp_name: String,
     pub target: String,
     pub seed: String,
     pub repeat: u32,
-    /// The augmentation, which RCABench calls data augmentation (DA).
+    /// The name of the augmentation (DA, for data augmentation).
     pub da: String,
-    /// The extraction, which RCABench calls feature extraction (FE).
+    /// The name of the extraction (FE, for feature extraction).
     pub fe: String,
     /// The release of the augmentation, if that is an external method.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub da_release: Option<ReleaseStamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fe_release: Option<ReleaseStamp>,
+    /// The cutoff in seconds. The extraction gets only the inputs that were found by then.
     pub time: u64,
     /// One of `success`, `error` and `timeout`.
     pub result: Option<String>,
-    /// The reason why there is no ranking.
     pub error: Option<String>,
-    /// The build that was run, or that failed. Older releases did not record it.
+    /// The build that was run, or that failed. Older versions did not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build: Option<BuildIdentity>,
-    /// The lines that `metrics` and the baselines were scored against. Older releases lack them.
+    /// The lines that `metrics` and the baselines were scored against. Older versions lack them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<RecordedTruth>,
     pub metrics: Metrics,
@@ -70,7 +77,7 @@ pub struct TrialRecord {
     /// The numbers of crashing and passing inputs that the extraction was given.
     pub crashing: Option<usize>,
     pub passing: Option<usize>,
-    /// The augmentation time that the whole corpus represents.
+    /// The augmentation time of the whole corpus, before the cutoff is applied.
     pub corpus_seconds: Option<f64>,
     /// The augmentation's time, up to `time`.
     pub augment_seconds: Option<f64>,
@@ -83,12 +90,11 @@ pub struct TrialRecord {
     /// The digest of its target's source, where that could be found out.
     #[serde(skip)]
     pub source: Option<String>,
-    /// The mark that distinguishes its build from others of the target in the same report.
+    /// A hash that tells its build from the target's other builds in the same report.
     #[serde(skip)]
     pub build_mark: Option<String>,
 }
 
-/// The result of one baseline method in a trial.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BaselineResult {
     pub metrics: Metrics,
@@ -99,14 +105,18 @@ pub struct BaselineResult {
 impl TrialRecord {
     /// Returns whether the folder holds a result or a failure.
     pub fn exists(folder: &Path) -> bool {
-        LAYOUT.at(folder).is_complete() || folder.join(FAILURE).exists()
+        LAYOUT.at(folder).is_complete() || folder.join(FAILURE_FILE).exists()
     }
 
-    /// Reads a result or a failure of ours, if the folder holds one.
+    /// Reads the folder's result or failure. The original RCABench's results have no record.
     pub fn read(folder: &Path) -> Result<Option<Self>, Error> {
         let place = LAYOUT.at(folder);
         let record = place.read(|| {
-            let path = folder.join(if place.is_complete() { RECORD } else { FAILURE });
+            let path = folder.join(if place.is_complete() {
+                RECORD_FILE
+            } else {
+                FAILURE_FILE
+            });
             path.exists().then(|| stored::read(&path)).transpose()
         })?;
         Ok(record.map(|record| Self {
@@ -115,15 +125,14 @@ impl TrialRecord {
         }))
     }
 
-    /// Returns the text of RCABench's `fe_result.txt`.
+    /// Returns the text of `fe_result.txt`, in the original RCABench's format. A miss is empty.
     fn ranks(&self) -> String {
         let shown = |rank: Option<usize>| rank.map_or_else(String::new, |rank| rank.to_string());
         let (unique, repeated) = (shown(self.metrics.loc_uniq), shown(self.metrics.loc_dup));
         format!("loc_uniq: {unique}\nloc_dup: {repeated}\n")
     }
 
-    /// Writes all the files of a result into the staging folder `folder`. `times` are as in
-    /// `TIMES`.
+    /// Writes a result into the staging folder `folder`. `times` are in the order of `TIME_FILES`.
     pub fn write(
         &self,
         folder: &Path,
@@ -132,18 +141,18 @@ impl TrialRecord {
         times: [Duration; 3],
     ) -> Result<(), Error> {
         let write = |name: &str, text: String| disk::write(&folder.join(name), text);
-        for (name, time) in TIMES.iter().zip(times) {
+        for (name, time) in TIME_FILES.iter().zip(times) {
             write(name, format!("{}\n", time.as_secs()))?;
         }
         let packed = StoredRanking::pack(ranking);
-        write(RANKING, stored::to_compact_json(&packed))?;
+        write(RANKING_FILE, stored::to_compact_json(&packed))?;
         write(scoring::FILE, scoring.to_json(Some(ranking)))?;
-        write(RECORD, stored::to_json(self))?;
+        write(RECORD_FILE, stored::to_json(self))?;
         Ok(write(LAYOUT.marker, self.ranks())?)
     }
 
-    /// Records `error` in the folder `path`. Nothing is recorded for a fault of the disk, so that
-    /// the next run tries again, nor beside a result that was to be overwritten.
+    /// Records `error` in the folder `path`. A disk fault is not recorded, so that resuming retries
+    /// the trial. Nor is a failure to overwrite a complete result, which is kept.
     pub fn save_failure(
         mut self,
         path: &Path,
@@ -163,7 +172,7 @@ impl TrialRecord {
             }
             _ => "error".to_owned(),
         });
-        self.save_as(&path.join(FAILURE))
+        self.save_as(&path.join(FAILURE_FILE))
     }
 
     /// Saves the ranks of a result that was scored again, in the folder that it was read from.
@@ -172,11 +181,11 @@ impl TrialRecord {
             return Ok(());
         };
         if self.error.is_some() {
-            return self.save_as(&folder.join(FAILURE));
+            return self.save_as(&folder.join(FAILURE_FILE));
         }
         // The record goes last. If we are killed before that, the result is scored again.
         disk::write_atomically(&folder.join(LAYOUT.marker), self.ranks())?;
-        self.save_as(&folder.join(RECORD))
+        self.save_as(&folder.join(RECORD_FILE))
     }
 
     fn save_as(&self, path: &Path) -> Result<(), Error> {
@@ -208,8 +217,7 @@ pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
     })
 }
 
-/// Reads the ranking that [`TrialRecord::write`] wrote.
 pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
-    let path = folder.join(RANKING);
+    let path = folder.join(RANKING_FILE);
     stored::read::<StoredRanking>(&path)?.unpack(&path)
 }

@@ -31,16 +31,16 @@ pub enum ExistingResults {
 /// The state of comparing a plan with its folders. No result changes before `apply`.
 pub(super) struct ResumeCheck<'a> {
     settings: &'a TrialSettings,
-    /// The results of another release of their method, each with that release's digest.
+    /// The layout, folder and release digest of each result that another release of its method
+    /// made.
     stale: Vec<(&'static ResultLayout<'static>, PathBuf, String)>,
-    /// For each target's id, its accepted lines and the results that may have been scored against
-    /// others.
-    outdated: BTreeMap<String, (RecordedTruth, Vec<TrialRecord>)>,
+    /// For each target id, its current accepted lines and the results that may need rescoring.
+    to_rescore: BTreeMap<String, (RecordedTruth, Vec<TrialRecord>)>,
     /// For each target's id, the build that this command would run and its key in the cache. It is
     /// `None` if there is no compiler.
     builds: BTreeMap<String, Option<(BuildIdentity, String)>>,
-    /// The warning about the first result that is kept although it was made with other flags.
-    drift: Option<String>,
+    /// The warning for the first kept result that was made with other execution flags.
+    drift_warning: Option<String>,
 }
 
 impl<'a> ResumeCheck<'a> {
@@ -48,14 +48,14 @@ impl<'a> ResumeCheck<'a> {
         Self {
             settings,
             stale: Vec::new(),
-            outdated: BTreeMap::new(),
+            to_rescore: BTreeMap::new(),
             builds: BTreeMap::new(),
-            drift: None,
+            drift_warning: None,
         }
     }
 
     /// Drops the steps of `trial` that are done, and refuses folders that may not be written.
-    pub fn trim(&mut self, trial: &mut Trial<'_>) -> Result<(), Error> {
+    pub fn drop_finished_steps(&mut self, trial: &mut Trial<'_>) -> Result<(), Error> {
         let corpus = trial.corpus.clone();
         let header = trial.stored_corpus().map(CorpusHeader::read).transpose()?;
         let da_release = match &header {
@@ -84,9 +84,9 @@ impl<'a> ResumeCheck<'a> {
         Ok(())
     }
 
-    /// Acts on what `trim` found: warns, sets stale results aside, and saves new ranks.
+    /// Acts on what the comparison found: warns, sets stale results aside, and saves new ranks.
     pub fn apply(self) -> Result<(), Error> {
-        if let Some(warning) = &self.drift {
+        if let Some(warning) = &self.drift_warning {
             console::warn(warning);
         }
         // Setting a result aside also takes it out of every report.
@@ -107,7 +107,7 @@ impl<'a> ResumeCheck<'a> {
     /// Saves new ranks for the results whose target's accepted lines have changed.
     fn rescore(self) -> Result<(), Error> {
         let mut saved = Vec::new();
-        for (id, (accepted, mut records)) in self.outdated {
+        for (id, (accepted, mut records)) in self.to_rescore {
             let outcomes = scoring::rescore(&id, &accepted, Vec::from_iter(&mut records))?;
             for (record, outcome) in records.into_iter().zip(outcomes) {
                 if outcome.has_other_lines {
@@ -126,8 +126,8 @@ impl<'a> ResumeCheck<'a> {
         Ok(())
     }
 
-    /// Refuses what another build of the target, or another input under the seed's name, has left
-    /// in `folder`.
+    /// Refuses the result in `folder` if it came from another build of the target, or from a seed
+    /// with the same name but different bytes.
     fn check_build(
         &mut self,
         trial: &Trial<'_>,
@@ -149,7 +149,7 @@ impl<'a> ResumeCheck<'a> {
             let folder = folder.to_owned();
             return Err(session::Error::OtherBuild { folder, difference }.into());
         }
-        // A stored corpus brings its own seed.
+        // A corpus that the user supplies has its own seed, which need not be one of the target's.
         if trial.da.is_some() || trial.corpus.is_none() {
             let present = sha256(&target.seed(trial.seed.as_deref())?);
             let stored = &provenance.seed_sha256;
@@ -158,8 +158,8 @@ impl<'a> ResumeCheck<'a> {
         Ok(())
     }
 
-    /// Remembers a kept result if its source is the target's, but its accepted lines may not be.
-    fn note_outdated(&mut self, trial: &Trial<'_>, record: TrialRecord) {
+    /// Queues a kept result if it has the target's source code but maybe other accepted lines.
+    fn queue_for_rescoring(&mut self, trial: &Trial<'_>, record: TrialRecord) {
         let Some(Some((build, key))) = self.builds.get(&trial.target.id) else {
             return;
         };
@@ -169,12 +169,13 @@ impl<'a> ResumeCheck<'a> {
         };
         let present = RecordedTruth::from_target(trial.target);
         if has_source && present.may_differ_for(&record) {
-            let outdated = self.outdated.entry(trial.target.id.clone());
-            outdated.or_insert((present, Vec::new())).1.push(record);
+            let to_rescore = self.to_rescore.entry(trial.target.id.clone());
+            to_rescore.or_insert((present, Vec::new())).1.push(record);
         }
     }
 
-    /// Returns whether a ranking has yet to be made. `da_release` is that of its corpus's method.
+    /// Returns whether a ranking has yet to be made. `da_release` is the release of the
+    /// augmentation behind its corpus.
     fn is_due(
         &mut self,
         trial: &Trial<'_>,
@@ -207,11 +208,12 @@ impl<'a> ResumeCheck<'a> {
                 }
                 if !(retry_failed && record.error.is_some()) {
                     self.check_build(trial, &planned.folder, record.provenance.as_ref())?;
-                    self.note_outdated(trial, record);
+                    self.queue_for_rescoring(trial, record);
                     return Ok(false);
                 }
             }
         } else if matches!(existing, ExistingResults::Resume { .. }) && folder.is_complete() {
+            // The original RCABench stores ranks but no record, so there is nothing to compare.
             return Ok(false);
         }
         folder.check_writable(existing == ExistingResults::Overwrite)?;
@@ -228,7 +230,7 @@ impl<'a> ResumeCheck<'a> {
     ) -> Result<bool, Error> {
         let folder = exploration::LAYOUT.at(corpus);
         folder.recover()?;
-        let refuses = self.settings.existing == ExistingResults::Refuse;
+        let refuses_existing = self.settings.existing == ExistingResults::Refuse;
         let header = match self.settings.existing {
             ExistingResults::Overwrite => None,
             _ if !folder.is_complete() => None,
@@ -237,7 +239,7 @@ impl<'a> ResumeCheck<'a> {
         };
         if let Some(header) = header.filter(CorpusHeader::is_whole) {
             let origin = header.origin.as_ref();
-            let belongs_here = trial.check_own_corpus(corpus, &header, method);
+            let belongs_here = trial.check_corpus_to_reuse(corpus, &header, method);
             // Only a corpus that this same trial made is set aside or silently reused.
             let ours = origin.filter(|origin| origin.target.is_some() && belongs_here.is_ok());
             if let Some(ours) = ours
@@ -247,12 +249,12 @@ impl<'a> ResumeCheck<'a> {
                 (self.stale).push((&exploration::LAYOUT, corpus.to_owned(), old));
                 return Ok(false);
             }
-            // Naming the same augmentation again, with an extraction, asks only for the latter.
-            if !refuses || (has_rankings && ours.is_some()) {
+            // Even without resuming, a command that adds an extraction reuses its trial's corpus.
+            if !refuses_existing || (has_rankings && ours.is_some()) {
                 belongs_here?;
                 let provenance = origin.and_then(|origin| origin.provenance.as_ref());
                 self.check_build(trial, corpus, provenance)?;
-                if refuses {
+                if refuses_existing {
                     console::note(&format!("using the corpus already in {}", corpus.display()));
                 } else {
                     self.note_drift(trial, corpus, provenance, origin);
@@ -260,11 +262,10 @@ impl<'a> ResumeCheck<'a> {
                 return Ok(true);
             }
         }
-        folder.check_writable(!refuses)?;
+        folder.check_writable(!refuses_existing)?;
         Ok(false)
     }
 
-    /// Remembers the first result that is kept although it was made with other flags.
     fn note_drift(
         &mut self,
         trial: &Trial<'_>,
@@ -272,8 +273,9 @@ impl<'a> ResumeCheck<'a> {
         provenance: Option<&Provenance>,
         origin: Option<&CorpusOrigin>,
     ) {
-        if self.drift.is_none() {
-            self.drift = drift::describe(folder, provenance, origin, self.settings, trial.repeat);
+        if self.drift_warning.is_none() {
+            self.drift_warning =
+                drift::describe(folder, provenance, origin, self.settings, trial.repeat);
         }
     }
 }
@@ -306,8 +308,8 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// Refuses a corpus that another experiment left where this trial's belongs.
-    fn check_own_corpus(
+    /// Refuses a corpus of another target, seed or augmentation, or one with too short a time.
+    fn check_corpus_to_reuse(
         &self,
         folder: &Path,
         header: &CorpusHeader,

@@ -1,4 +1,4 @@
-//! Runs a plan's trials side by side on this machine.
+//! Runs a plan's trials in parallel on this machine. `cluster` runs them on other machines.
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,7 +18,6 @@ pub struct TrialFailure {
 }
 
 impl TrialFailure {
-    /// Attaches `name` to each of `errors`.
     pub fn each(name: impl Display, errors: Vec<Error>) -> impl Iterator<Item = Self> {
         errors.into_iter().map(move |error| Self {
             name: name.to_string(),
@@ -68,7 +67,7 @@ pub fn run_locally(
         failures
     };
     let workers = concurrency.min(ready.len());
-    let by_worker = run_workers(workers, |_| on_own_pool(settings, work));
+    let by_worker = run_workers(workers, |_| in_trial_thread_pool(settings, work));
     let mut failures = Vec::from_iter(by_worker.into_iter().flatten());
     failures.sort_by(|a, b| a.name.cmp(&b.name));
     failures
@@ -85,8 +84,8 @@ pub fn build_and_run(
     failures
 }
 
-/// Keeps a trial's parallel loops to its own cores, where rayon's global pool would take them all.
-fn on_own_pool<T: Send>(settings: &TrialSettings, work: impl FnOnce() -> T + Send) -> T {
+/// Limits a trial's parallel loops to its share of the cores. Rayon's global pool would use all.
+fn in_trial_thread_pool<T: Send>(settings: &TrialSettings, work: impl FnOnce() -> T + Send) -> T {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.options.jobs);
     match pool.build() {
         Ok(pool) => pool.install(work),

@@ -39,7 +39,7 @@ impl RecordedTruth {
     pub fn from_target(target: &Target) -> Self {
         let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
-            lines: target.locations.clone(),
+            lines: target.accepted_lines.clone(),
             // JSON cannot hold a path that is not UTF-8.
             folder: (target.folder.clone()).filter(|path| path.to_str().is_some()),
             read_ms: elapsed.as_millis() as u64,
@@ -48,8 +48,8 @@ impl RecordedTruth {
 
     /// Returns whether a result was scored against other lines than these, or against unknown ones.
     pub fn may_differ_for(&self, record: &TrialRecord) -> bool {
-        let own = HashSet::<&String>::from_iter(&self.lines);
-        (record.accepted.as_ref()).is_none_or(|other| own != HashSet::from_iter(&other.lines))
+        let current = HashSet::<&String>::from_iter(&self.lines);
+        (record.accepted.as_ref()).is_none_or(|old| current != HashSet::from_iter(&old.lines))
     }
 }
 
@@ -71,8 +71,8 @@ struct StoredScoringData {
 type StoredSpan = (Arc<str>, u32, u32);
 
 impl ScoringData {
-    /// Returns the text of the file. It leaves out the baselines' reasons, and the functions that
-    /// neither they nor `ranking` name.
+    /// Returns the text of `scoring.json`. To save space, it omits the baselines' reasons and the
+    /// spans of functions that no ranking names.
     pub fn to_json(&self, ranking: Option<&Ranking>) -> String {
         let rankings = self.baselines.values().chain(ranking);
         let ranked: HashSet<_> = (rankings.flat_map(|ranking| &ranking.suspects))
@@ -119,18 +119,17 @@ impl ScoringData {
 struct Scorer<'a> {
     accepted: &'a RecordedTruth,
     truth: GroundTruth,
-    /// For each program's hash, the lines tied to their functions, unless that program is gone.
+    /// By program hash, `truth` with its lines mapped to functions. `None` if the program is gone.
     located: HashMap<String, Option<GroundTruth>>,
 }
 
-/// The outcome of scoring one result again.
 #[derive(Default)]
 pub struct Rescored {
-    /// Whether the result names other lines, or had ranks that these lines do not give.
+    /// Whether the result had been scored against different accepted lines.
     pub has_other_lines: bool,
     /// Whether its ranks by function could not be computed for lack of the program.
     pub lacks_functions: bool,
-    /// Whether it has lost baselines that cannot be scored again.
+    /// Whether its baselines were dropped, because their rankings were not stored.
     pub has_lost_baselines: bool,
 }
 
@@ -160,10 +159,10 @@ pub fn rescore(
 }
 
 impl Scorer<'_> {
-    /// Computes the metrics of a result that was read from a folder.
+    /// Updates a stored result's metrics. The caller passes only those whose lines may differ.
     ///
-    /// An older release kept neither its accepted lines, nor its functions' spans, nor its baselines'
-    /// rankings. Such a result stays as it is unless its ranks show that the lines have changed.
+    /// Older rcabench versions stored no accepted lines, function spans or baseline rankings. Such
+    /// a result stays as it is unless its ranks show that the lines have changed.
     fn rescore(&self, record: &mut TrialRecord) -> Result<Rescored, Error> {
         let Some(folder) = record.folder.clone() else {
             return Ok(Rescored::default());
@@ -230,15 +229,15 @@ impl Scorer<'_> {
 /// Reads the program that a result names, if it is unchanged and holds all the user's code.
 fn program_of(provenance: &Provenance) -> Option<Program> {
     let path = Path::new(provenance.program.first()?);
-    let is_whole = provenance.libraries_sha256.is_empty()
+    let is_usable = provenance.libraries_sha256.is_empty()
         && path.is_file()
         && sha256(&std::fs::read(path).ok()?) == provenance.program_sha256;
-    let lookup = is_whole.then(SearchPaths::default)?;
+    let lookup = is_usable.then(SearchPaths::default)?;
     Program::new(Binary::read(path, &lookup).ok()?, &[], &lookup).ok()
 }
 
-/// Scores a ranking whose functions are known only from its own lines. That may miss a function
-/// with an accepted line, so the `stored` ranks are kept unless they are shown to be wrong.
+/// Scores a ranking without the program, guessing function spans from the ranked lines. The guess
+/// may miss the function of an accepted line, so `stored` is kept unless it is provably wrong.
 fn metrics_without_functions(
     ranking: &Ranking,
     mut truth: GroundTruth,

@@ -17,12 +17,12 @@ pub struct StoredRanking {
     suspects: Vec<StoredSuspect>,
 }
 
-/// The file, the line and the function.
+/// The file, the line number and the function. The file and the function index `strings`.
 type StoredLine = (usize, u32, usize);
 type KeyValues = Vec<(String, String)>;
 
-/// The line, the score, the reasons and the call sites of inlining. Only an external method's
-/// finding has the rest: its fields, their pictures, and whether it names a whole function.
+/// A `Suspect` as a tuple: `line`, `score`, `why` and `inlined_at`. Only an external method's
+/// finding has the rest: `fields`, `pictures` and `whole_function`.
 #[derive(Serialize, Deserialize)]
 struct StoredSuspect(
     StoredLine,
@@ -42,10 +42,10 @@ impl StoredRanking {
             let is_external = !suspect.fields.is_empty() || suspect.whole_function;
             let inlined_at = suspect.inlined_at.iter();
             suspects.push(StoredSuspect(
-                strings.place(&suspect.line),
+                strings.intern_line(&suspect.line),
                 Some(suspect.score),
-                suspect.why.iter().map(|why| strings.index(why)).collect(),
-                inlined_at.map(|call| strings.place(call)).collect(),
+                suspect.why.iter().map(|why| strings.intern(why)).collect(),
+                inlined_at.map(|call| strings.intern_line(call)).collect(),
                 is_external.then(|| suspect.fields.clone()),
                 is_external.then(|| suspect.pictures.clone()),
                 is_external.then_some(suspect.whole_function),
@@ -93,15 +93,15 @@ struct StringTable<'a> {
 }
 
 impl<'a> StringTable<'a> {
-    fn index(&mut self, text: &'a str) -> usize {
+    fn intern(&mut self, text: &'a str) -> usize {
         *self.indexes.entry(text).or_insert_with(|| {
             self.list.push(text.into());
             self.list.len() - 1
         })
     }
 
-    fn place(&mut self, line: &'a SourceLine) -> StoredLine {
-        let (file, function) = (self.index(&line.file), self.index(&line.function));
+    fn intern_line(&mut self, line: &'a SourceLine) -> StoredLine {
+        let (file, function) = (self.intern(&line.file), self.intern(&line.function));
         (file, line.line, function)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Error;
 use super::plan::{PlannedRanking, Trial};
-use super::record::{self, BaselineResult, TrialRecord, UNNAMED};
+use super::record::{self, BaselineResult, TrialRecord, UNKNOWN_NAME};
 use super::resume::ExistingResults;
 use super::scoring::{RecordedTruth, ScoringData};
 use super::target::BuildIdentity;
@@ -24,23 +24,23 @@ use crate::session::{Case, Config, RunWriter, Session, locate_truth, provenance}
 /// The settings that all the trials of a plan share.
 pub struct TrialSettings {
     pub exp_name: String,
-    /// The options for running the program. Their `jobs` counts the cores of one trial.
+    /// The options for running the program. `options.jobs` is the number of cores for one trial.
     pub options: Options,
     pub existing: ExistingResults,
+    /// The most runs that an augmentation may make (`--execs`).
     pub executions: Option<u64>,
     pub rng_seed: Option<u64>,
-    /// Whether a scheduler has started this process for one trial.
+    /// Whether this process runs a single trial (`--trial`), as a cluster's task does.
     pub is_task: bool,
-    /// Whether the builds were made, and the stored results compared with them, by the command
-    /// that submitted this task. The task's own machine may have another compiler.
+    /// Whether the submitting command has already made the builds and checked stored results
+    /// against them. The task skips that check, since its node may have another compiler.
     pub is_prepared: bool,
 }
 
-/// The state of a trial that is running.
 pub struct TrialRunner<'a> {
     trial: &'a Trial<'a>,
     settings: &'a TrialSettings,
-    /// The fields that are known so far and that all the trial's records share, even failed ones.
+    /// The template of all the trial's records, failed ones too. It fills up as the trial proceeds.
     common: TrialRecord,
     scoring: ScoringData,
 }
@@ -50,7 +50,7 @@ struct PreparedTrial {
     session: Session,
     truth: GroundTruth,
     exploration: Exploration,
-    time_taken: Duration,
+    setup_time: Duration,
 }
 
 impl<'a> TrialRunner<'a> {
@@ -59,13 +59,16 @@ impl<'a> TrialRunner<'a> {
         settings: &'a TrialSettings,
         build: Option<BuildIdentity>,
     ) -> Self {
-        let without_da = trial.corpus.as_ref().map_or(NO_CORPUS, |_| UNNAMED);
+        let fallback_da_name = trial.corpus.as_ref().map_or(NO_CORPUS, |_| UNKNOWN_NAME);
         let common = TrialRecord {
             exp_name: settings.exp_name.clone(),
             target: trial.target.id.clone(),
             seed: trial.seed_name().to_owned(),
             repeat: trial.repeat,
-            da: trial.da.map_or(without_da, Augmenter::name).to_owned(),
+            da: trial
+                .da
+                .map_or(fallback_da_name, Augmenter::name)
+                .to_owned(),
             da_release: trial.da.and_then(Augmenter::stamp),
             build,
             ..TrialRecord::default()
@@ -100,8 +103,8 @@ impl<'a> TrialRunner<'a> {
         errors
     }
 
-    /// Returns whether an error came from an interrupt. A scheduler signals a task's processes one
-    /// by one, so a method may die just before our own signal arrives; a task waits a moment.
+    /// Returns whether the trial is being interrupted, in which case its errors are not recorded.
+    /// Slurm may kill an external method just before it signals us, so a task first waits a second.
     fn is_being_stopped(&self) -> bool {
         if self.settings.is_task && !console::is_interrupted() {
             std::thread::sleep(Duration::from_secs(1));
@@ -109,7 +112,7 @@ impl<'a> TrialRunner<'a> {
         console::is_interrupted()
     }
 
-    /// Records that `error` prevented each of `rankings`.
+    /// Stores `error` as the failure of each of `rankings`.
     pub fn record_failure(&self, rankings: &[PlannedRanking], error: &Error) -> Result<(), Error> {
         for planned in rankings {
             let record = self.base_record(planned);
@@ -145,7 +148,7 @@ impl<'a> TrialRunner<'a> {
             seed_name: Some(trial.seed_name().to_owned()),
         };
         let mut session = Session::start(case, Config::default(), self.settings.options.clone())?;
-        let time_taken = start.elapsed();
+        let setup_time = start.elapsed();
         session.describe()?.engine_asked = Some(self.settings.options.engine);
         self.common.provenance = session.provenance.clone();
         if !trial.rankings.is_empty() {
@@ -168,7 +171,7 @@ impl<'a> TrialRunner<'a> {
             session,
             truth,
             exploration,
-            time_taken,
+            setup_time,
         })
     }
 
@@ -177,10 +180,13 @@ impl<'a> TrialRunner<'a> {
         let (trial, target) = (self.trial, self.trial.target);
         let stored = Exploration::load(folder)?;
         let seed = stored.seed();
-        let is_its_seed = |name: &&str| target.seed(Some(name)).is_ok_and(|own| own == seed);
+        let is_corpus_seed = |name: &&str| target.seed(Some(name)).is_ok_and(|got| got == seed);
         let mut names = std::iter::once(trial.seed_name()).chain(target.seed_names());
         if trial.da.is_none() {
-            self.common.seed = names.find(is_its_seed).unwrap_or(UNNAMED).to_owned();
+            self.common.seed = names
+                .find(is_corpus_seed)
+                .unwrap_or(UNKNOWN_NAME)
+                .to_owned();
         }
         if let Some(origin) = &stored.origin {
             self.common.da = origin.method.clone();
@@ -218,7 +224,6 @@ impl<'a> TrialRunner<'a> {
         }
     }
 
-    /// Runs the augmentation, and stores its corpus in `folder`.
     fn explore(
         &mut self,
         method: Augmenter,
@@ -227,11 +232,12 @@ impl<'a> TrialRunner<'a> {
     ) -> Result<Exploration, Error> {
         check_interrupt()?;
         let trial = self.trial;
-        let given = (self.settings.rng_seed).map(|base| base.wrapping_add(trial.repeat.into()));
+        let fixed_seed =
+            (self.settings.rng_seed).map(|base| base.wrapping_add(trial.repeat.into()));
         let budget = Budget {
             time: Some(Duration::from_secs(trial.seconds)),
             executions: self.settings.executions,
-            rng_seed: given.unwrap_or_else(provenance::fresh_rng_seed),
+            rng_seed: fixed_seed.unwrap_or_else(provenance::fresh_rng_seed),
         };
         self.common.rng_seed = Some(budget.rng_seed);
         let mut writer = RunWriter::begin(folder)?;
@@ -255,8 +261,8 @@ impl<'a> TrialRunner<'a> {
     /// Runs one extraction, scores its ranking and stores both.
     fn extract(&self, prepared: &PreparedTrial, planned: &PlannedRanking) -> Result<(), Error> {
         check_interrupt()?;
-        let limit = planned.seconds as f64;
-        let corpus = prepared.exploration.corpus.until(limit);
+        let cutoff_seconds = planned.seconds as f64;
+        let corpus = prepared.exploration.corpus.until(cutoff_seconds);
         let staging = record::LAYOUT.at(&planned.folder).stage()?;
         let start = Instant::now();
         let ranked = (prepared.session).rank(planned.method, &corpus, Some(staging.path()));
@@ -264,7 +270,7 @@ impl<'a> TrialRunner<'a> {
             Ok(ranking) => ranking,
             Err(error) => return Err(keep_runner_output(staging, error.into())),
         };
-        let extracting = start.elapsed();
+        let extract_time = start.elapsed();
         // An interrupted ranking saw only part of the corpus, and must not be stored as a result.
         check_interrupt()?;
         let record = TrialRecord {
@@ -272,12 +278,12 @@ impl<'a> TrialRunner<'a> {
             metrics: Metrics::new(&ranking, &prepared.truth),
             crashing: Some(corpus.count(Label::Crash)),
             passing: Some(corpus.count(Label::Pass)),
-            augment_seconds: Some(prepared.exploration.seconds_taken().min(limit)),
-            extract_seconds: Some(extracting.as_secs_f64()),
+            augment_seconds: Some(prepared.exploration.seconds_taken().min(cutoff_seconds)),
+            extract_seconds: Some(extract_time.as_secs_f64()),
             ..self.base_record(planned)
         };
-        let scoring = start.elapsed() - extracting;
-        let times = [prepared.time_taken, extracting, scoring];
+        let scoring_time = start.elapsed() - extract_time;
+        let times = [prepared.setup_time, extract_time, scoring_time];
         let written = record.write(staging.path(), &ranking, &self.scoring, times);
         let saved = written.and_then(|()| Ok(staging.commit()?));
         if let (Err(_), Some(rank)) = (&saved, record.metrics.loc_uniq) {
@@ -293,14 +299,14 @@ impl<'a> TrialRunner<'a> {
 /// Stores the output of an external method that failed, unless that would replace an older result.
 /// Returns `error`.
 fn keep_runner_output(staging: Staging<'_>, error: Error) -> Error {
-    let is_whole = staging.path().join(external::OUTPUT_FOLDER).exists() && !error.is_disk_fault();
-    if is_whole && let Err(cause) = staging.commit_if_vacant(console::monitor()) {
+    let is_usable = staging.path().join(external::OUTPUT_FOLDER).exists() && !error.is_disk_fault();
+    if is_usable && let Err(cause) = staging.commit_if_vacant(console::monitor()) {
         console::warn(&cause.to_string());
     }
     error
 }
 
-/// Lists `error`, after the error of recording it if that failed too.
+/// Returns `error`, preceded by the error from saving it if `saved` failed.
 pub fn with_save_error(saved: Result<(), Error>, error: Error) -> Vec<Error> {
     saved.err().into_iter().chain([error]).collect()
 }

@@ -1,5 +1,5 @@
-//! Marks a `run` command as unfinished. If it is killed or fills the disk, the same command then
-//! resumes, where it would otherwise refuse the results that it had already stored.
+//! Marks an `rcabench run` command as unfinished. If it is killed or fills the disk, repeating the
+//! command then resumes it, instead of refusing to overwrite the results that it had stored.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -10,8 +10,7 @@ use crate::base::disk;
 /// The marker file of this process's command line in an output folder.
 pub struct UnfinishedMarker {
     path: PathBuf,
-    /// A digest of the arguments.
-    command: String,
+    args_digest: String,
 }
 
 impl UnfinishedMarker {
@@ -19,17 +18,17 @@ impl UnfinishedMarker {
         let words: Vec<_> = env::args_os().skip(1).collect();
         Self {
             path: folder.join(".unfinished"),
-            command: sha256(words.join("\0".as_ref()).as_encoded_bytes()),
+            args_digest: sha256(words.join("\0".as_ref()).as_encoded_bytes()),
         }
     }
 
-    /// Returns whether an earlier run of the same command left its marker.
+    /// Returns whether an earlier invocation with the same arguments left its marker.
     pub fn exists(&self) -> bool {
-        fs::read_to_string(&self.path).is_ok_and(|command| command == self.command)
+        fs::read_to_string(&self.path).is_ok_and(|stored| stored == self.args_digest)
     }
 
     pub fn create(&self) -> Result<(), disk::Error> {
-        disk::write_atomically(&self.path, &self.command)
+        disk::write_atomically(&self.path, &self.args_digest)
     }
 
     pub fn remove(self) -> Result<(), disk::Error> {

@@ -1,7 +1,7 @@
 //! Runs trials on other machines that share our folders, through Slurm or through printed commands.
 //!
-//! A trial's command is the user's own with `--trial` added. It skips what is done and writes each
-//! result atomically, so running it twice does no harm and nothing needs merging.
+//! A trial's command is the user's command line with `--trial` added. It skips finished steps and
+//! writes each result atomically, so it is idempotent and nothing needs merging.
 
 mod slurm;
 mod watch;
@@ -17,8 +17,8 @@ use super::builds::PreparedBuilds;
 use super::plan::Trial;
 use crate::base::{disk::ToolOutput, stored};
 
-const CONFIG: &str = "config.yaml";
-const BUILDS: &str = "builds.json";
+const CONFIG_FILE: &str = "config.yaml";
+const BUILDS_FILE: &str = "builds.json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,7 +31,7 @@ pub enum Error {
     #[error("{0} cannot be used here; {1}")]
     Flag(String, &'static str),
     #[error("Slurm cannot log in {0}; choose an output whose path is UTF-8 with no backslash")]
-    NoLogs(PathBuf),
+    UnusableLogPath(PathBuf),
     #[error("this cluster allows no job arrays; --print-commands gives a command for each trial")]
     NoArrays,
     #[error("its task ended {0} times without a result. The end of {1}:\n{2}")]
@@ -42,7 +42,7 @@ pub enum Error {
     NoCommand(String),
 }
 
-/// This process's command line, from which a trial's is made.
+/// This process's command line and working folder, from which each trial's command is made.
 pub struct CommandLine {
     folder: PathBuf,
     words: Vec<OsString>,
@@ -55,7 +55,7 @@ impl CommandLine {
         let mut words = vec![env::current_exe().map_err(failed)?.into()];
         let mut arguments = env::args_os().skip(1);
         while let Some(argument) = arguments.next() {
-            // A task records its command line, and a flag for sbatch may hold a variable's value.
+            // Results record the command line, and `--sbatch` may hold private environment values.
             match &*argument.to_string_lossy().replace('_', "-") {
                 "--print-commands" => {}
                 "--sbatch" => drop(arguments.next()),
@@ -72,21 +72,21 @@ impl CommandLine {
     /// Returns a line for `sh` that runs one trial from any working folder. `prepared` is the
     /// folder of the config and the builds that a Slurm task is submitted with.
     pub fn line(&self, trial: &Trial<'_>, prepared: Option<&Path>) -> Result<String, Error> {
-        let mut own = vec![OsString::from(format!("--trial={}", trial.key()))];
+        let mut trial_flags = vec![OsString::from(format!("--trial={}", trial.key()))];
         if let Some(folder) = prepared {
-            own.extend(["--prepared".into(), folder.into()]);
+            trial_flags.extend(["--prepared".into(), folder.into()]);
         }
         let mut words = self.words.clone();
         let end = words.iter().take_while(|word| *word != "--").count();
-        words.splice(end..end, own);
+        words.splice(end..end, trial_flags);
         let folder = quoted(&[self.folder.clone().into()])?;
-        // Slurm signals the script's own process when a task is cancelled.
+        // Slurm signals only the script's process on cancellation, so rcabench must replace it.
         let exec = if prepared.is_some() { "exec " } else { "" };
         Ok(format!("cd {folder} && {exec}{}", quoted(&words)?))
     }
 }
 
-/// Quotes words for `sh`, which must fit on one line of text.
+/// Quotes words for `sh`. Control characters are refused, since each command must be one line.
 fn quoted(words: &[OsString]) -> Result<String, Error> {
     let bytes = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
     let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -97,12 +97,12 @@ fn quoted(words: &[OsString]) -> Result<String, Error> {
 
 /// Returns the path of the config as it was when the tasks in `prepared` were submitted.
 pub fn config_in(prepared: &Path) -> PathBuf {
-    prepared.join(CONFIG)
+    prepared.join(CONFIG_FILE)
 }
 
 /// Reads the builds that were made before `trial` was submitted, so that a node needs no compiler.
 pub fn builds_in(prepared: &Path, trial: &Trial<'_>) -> Result<PreparedBuilds, super::Error> {
-    let builds: PreparedBuilds = stored::read(&prepared.join(BUILDS))?;
+    let builds: PreparedBuilds = stored::read(&prepared.join(BUILDS_FILE))?;
     match builds.targets.get(&trial.target.id) {
         Some(programs) if !programs.usual.program.exists() => {
             Err(Error::NotShared(programs.usual.program.clone()).into())

@@ -1,5 +1,5 @@
-//! Calls `sbatch`, `squeue`, `scancel` and `scontrol`. Nothing here needs Slurm's accounting
-//! database.
+//! Wraps `sbatch`, `squeue`, `scancel` and `scontrol` for `watch`. It avoids `sacct`, since not
+//! every cluster has an accounting database.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -12,7 +12,7 @@ use crate::console;
 const DEFAULT_ARRAY_SIZE: usize = 1001;
 const DEFAULT_JOB_COUNT: usize = 10_000;
 /// The states of a task that will not run again. `squeue` shows them for some minutes.
-const ENDED: [&str; 10] = [
+const ENDED_STATES: [&str; 10] = [
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -25,14 +25,15 @@ const ENDED: [&str; 10] = [
     "TIMEOUT",
 ];
 /// The states of a task that occupies a node.
-const ON_A_NODE: [&str; 5] = [
+const ACTIVE_STATES: [&str; 5] = [
     "CONFIGURING",
     "RUNNING",
     "COMPLETING",
     "SIGNALING",
     "STAGE_OUT",
 ];
-const OTHER_CLUSTER: &str = "set SLURM_CLUSTERS instead, so that squeue and scancel look there too";
+const MULTI_CLUSTER_ADVICE: &str =
+    "set SLURM_CLUSTERS instead, so that squeue and scancel look there too";
 
 /// A handle on the jobs of one experiment, which share a name.
 pub struct Slurm {
@@ -42,15 +43,14 @@ pub struct Slurm {
 /// The cluster's limits on what we may submit.
 pub struct SlurmLimits {
     pub array_size: usize,
-    /// The most tasks that we may have in the queue.
-    pub queued: usize,
+    pub max_queued: usize,
 }
 
-/// A task that is still in the queue.
 pub struct SlurmTask {
-    pub array: u64,
+    pub array_id: u64,
     pub index: usize,
-    pub is_pending: bool,
+    /// Whether the task is not running: it is pending, suspended or held.
+    pub is_waiting: bool,
     /// The reason why the task is pending, or else its state.
     pub reason: String,
 }
@@ -62,10 +62,14 @@ impl Slurm {
         missing.map_or(Ok(()), |tool| Err(Error::NoSlurm(tool)))
     }
 
-    /// Refuses the flags of `sbatch` after which we could not follow our tasks.
+    /// Refuses the `sbatch` flags that would stop us from tracking our tasks. Flags that we also
+    /// set only draw a warning: ours come later on the command line, and the last one wins.
     pub fn check_flags(flags: &[String]) -> Result<(), Error> {
         if std::env::var_os("SBATCH_CLUSTERS").is_some() {
-            return Err(Error::Flag("SBATCH_CLUSTERS".to_owned(), OTHER_CLUSTER));
+            return Err(Error::Flag(
+                "SBATCH_CLUSTERS".to_owned(),
+                MULTI_CLUSTER_ADVICE,
+            ));
         }
         for flag in flags {
             let name = match flag.starts_with("--") {
@@ -73,7 +77,7 @@ impl Slurm {
                 false => flag.get(..2),
             };
             let advice = match name.unwrap_or_default() {
-                "-M" | "--cluster" | "--clusters" => OTHER_CLUSTER,
+                "-M" | "--cluster" | "--clusters" => MULTI_CLUSTER_ADVICE,
                 "-W" | "--wait" => "leave it out, since this command waits for the tasks itself",
                 "-Q" | "--quiet" => "leave it out, since it hides the job's id",
                 "--test-only" | "--wrap" => "--print-commands gives a command for each trial",
@@ -94,10 +98,10 @@ impl Slurm {
         parse_limits(&run_tool("scontrol", ["show", "config"])?)
     }
 
-    /// Submits a job array whose tasks log in `folder`, and returns its id.
+    /// Submits a job array whose tasks log in `folder`, and returns its id. `flags` has `--array`.
     pub fn submit(&self, script: &Path, folder: &Path, flags: &[String]) -> Result<u64, Error> {
         let log = log_pattern(folder)?;
-        let own = [
+        let overrides = [
             "--parsable".to_owned(),
             format!("--job-name={}", self.job_name),
             format!("--output={log}"),
@@ -105,8 +109,8 @@ impl Slurm {
             "--open-mode=append".to_owned(),
             script.display().to_string(),
         ];
-        let printed = run_tool("sbatch", flags.iter().chain(&own))?;
-        // A cluster's name may follow the id, and a site's greeting may precede it.
+        let printed = run_tool("sbatch", flags.iter().chain(&overrides))?;
+        // `--parsable` prints `id[;cluster]`, but a site's banner may precede that line.
         let mut ids = printed.lines().rev();
         (ids.find_map(|line| line.split(';').next()?.trim().parse().ok()))
             .ok_or_else(|| Error::Refused("sbatch", format!("it named no job: {printed}")))
@@ -125,31 +129,31 @@ impl Slurm {
         run_tool("scancel", self.job_filter()).map(drop)
     }
 
-    /// Returns the flags that select our jobs.
     fn job_filter(&self) -> [String; 2] {
         let (name, user) = (&self.job_name, nix::unistd::getuid());
         [format!("--name={name}"), format!("--user={user}")]
     }
 }
 
-/// Returns sbatch's pattern for the logs in `folder`. The folder is escaped, since Slurm expands
-/// `%` in the whole path.
+/// Returns sbatch's pattern for `<folder>/<array id>_<task index>.log`. Slurm expands `%` in the
+/// whole path, so it is escaped in `folder`.
 fn log_pattern(folder: &Path) -> Result<String, Error> {
     // A backslash turns all expansion off, and nothing escapes it.
     match folder.to_str().filter(|path| !path.contains('\\')) {
         Some(folder) => Ok(format!("{}/%A_%a.log", folder.replace('%', "%%"))),
-        None => Err(Error::NoLogs(folder.to_owned())),
+        None => Err(Error::UnusableLogPath(folder.to_owned())),
     }
 }
 
+/// Parses squeue's `%F %K %T %r`: array id, task index, state and reason. Skips ended tasks.
 fn parse_task(line: &str) -> Option<SlurmTask> {
     let mut words = line.trim().splitn(4, ' ');
-    let (array, index) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-    let state = words.next().filter(|state| !ENDED.contains(state))?;
+    let (array_id, index) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    let state = words.next().filter(|state| !ENDED_STATES.contains(state))?;
     Some(SlurmTask {
-        array,
+        array_id,
         index,
-        is_pending: !ON_A_NODE.contains(&state),
+        is_waiting: !ACTIVE_STATES.contains(&state),
         reason: match words.next() {
             Some(reason) if state == "PENDING" => reason.to_owned(),
             _ => state.to_owned(),
@@ -163,15 +167,15 @@ fn run_tool(
     arguments: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>,
 ) -> Result<String, Error> {
     let mut command = Command::new(tool);
-    // A user's defaults for these would hide tasks from us, or make sbatch wait for them.
+    // These environment variables could filter out our tasks, or make sbatch block until they end.
     for (name, _) in std::env::vars_os() {
-        let hides = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
-        if ["SQUEUE_", "SCANCEL_"].iter().any(hides) || name == "SBATCH_WAIT" {
+        let has_prefix = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
+        if ["SQUEUE_", "SCANCEL_"].iter().any(has_prefix) || name == "SBATCH_WAIT" {
             command.env_remove(name);
         }
     }
     command.args(arguments).stdin(Stdio::null());
-    // It gets its own process group, so that Ctrl-C cannot end it before it prints the job's id.
+    // In a separate process group, sbatch survives Ctrl-C and still prints the id of its job.
     command.process_group(0);
     let output = command.output();
     let output = output.map_err(|cause| Error::Start(tool, cause))?;
@@ -194,14 +198,14 @@ fn parse_limits(config: &str) -> Result<SlurmLimits, Error> {
     let max_tasks = number(value(scheduler.split(','), "max_array_tasks"));
     let size = number(value(config.lines(), "MaxArraySize")).unwrap_or(DEFAULT_ARRAY_SIZE);
     // We take only half of the job table, which all users share and which keeps ended jobs too.
-    let queued =
+    let max_queued =
         (number(value(config.lines(), "MaxJobCount")).unwrap_or(DEFAULT_JOB_COUNT) / 2).max(1);
-    // Beyond the default size, the script of an array would near Slurm's limit on scripts.
+    // The batch script has a line per task, so a larger array could exceed Slurm's script size.
     match size.min(max_tasks.unwrap_or(size)).min(DEFAULT_ARRAY_SIZE) {
         0 => Err(Error::NoArrays),
         size => Ok(SlurmLimits {
-            array_size: size.min(queued),
-            queued,
+            array_size: size.min(max_queued),
+            max_queued,
         }),
     }
 }
@@ -215,7 +219,7 @@ mod tests {
         let listing = "CLUSTER: far\n7 0 COMPLETED None\n7 1 RUNNING None\n7 2 SUSPENDED None\n\
                        7 3 TIMEOUT TimeLimit\n7 4 PENDING ReqNodeNotAvail, May be reserved";
         let tasks = listing.lines().filter_map(parse_task);
-        let tasks: Vec<_> = tasks.map(|task| (task.index, task.is_pending)).collect();
+        let tasks: Vec<_> = tasks.map(|task| (task.index, task.is_waiting)).collect();
         assert_eq!(tasks, [(1, false), (2, true), (4, true)]);
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::slurm::{Slurm, SlurmTask};
-use super::{BUILDS, CONFIG, CommandLine, Error};
+use super::{BUILDS_FILE, CONFIG_FILE, CommandLine, Error};
 use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::base::stored;
@@ -26,10 +26,9 @@ const MAX_ATTEMPTS: u32 = 3;
 /// The bounds of the interval between polls, which grows as the experiment goes on.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
-/// The time for which the controller may be unreachable, or its queue full.
+/// How long we keep retrying while Slurm's controller is unreachable or refuses submissions.
 const RETRY_PERIOD: Duration = Duration::from_secs(600);
 
-/// The user's settings for Slurm.
 pub struct SlurmOptions {
     /// Further flags for `sbatch`.
     pub flags: Vec<String>,
@@ -50,7 +49,6 @@ pub struct Cluster {
     _locks: [disk::Lock; 2],
 }
 
-/// A trial that is to be submitted, or has been.
 struct QueuedTrial<'a> {
     trial: &'a Trial<'a>,
     attempts: u32,
@@ -64,7 +62,7 @@ impl Cluster {
         Slurm::check_flags(&options.flags)?;
         Slurm::check_installed()?;
         let (shared, state) = (plan.share()?, plan.first_output().join(STATE_FOLDER));
-        let own = disk::lock(std::slice::from_ref(&state))?;
+        let exclusive = disk::lock(std::slice::from_ref(&state))?;
         let state = (state.canonicalize()).io_context("open", &state)?;
         let digest = sha256(state.as_os_str().as_bytes());
         let cluster = Self {
@@ -75,7 +73,7 @@ impl Cluster {
             command_line,
             state,
             start: Instant::now(),
-            _locks: [shared, own],
+            _locks: [shared, exclusive],
         };
         let mut queue = cluster.slurm.queue()?;
         if !queue.is_empty() {
@@ -105,23 +103,28 @@ impl Cluster {
         }
         let limits = Slurm::limits()?;
         let size = (self.options.array_size.unwrap_or(usize::MAX)).min(limits.array_size);
-        disk::write_atomically(&self.state.join(CONFIG), config)?;
-        disk::write_atomically(&self.state.join(BUILDS), stored::to_json(builds))?;
-        // An old failure that is to be retried must not be mistaken for the new task's.
+        disk::write_atomically(&self.state.join(CONFIG_FILE), config)?;
+        disk::write_atomically(&self.state.join(BUILDS_FILE), stored::to_json(builds))?;
+        // Old failure records are removed, or they would be taken for the new tasks' outcomes.
         for planned in waiting.iter().flat_map(|queued| &queued.trial.rankings) {
-            disk::remove(&planned.folder.join(record::FAILURE))?;
+            disk::remove(&planned.folder.join(record::FAILURE_FILE))?;
         }
 
         let (total, mut ended, mut failures) = (waiting.len(), 0, Vec::new());
         let progress = console::monitor().progress("slurm", Some(total as u64));
+        // The key is the array id and the task index.
         let mut submitted: BTreeMap<(u64, usize), QueuedTrial<'_>> = BTreeMap::new();
         let mut refused_since = None;
         while ended < total {
-            // Slurm throttles each array by itself, so a throttled one must be alone.
-            let room = self.options.concurrency.map_or(limits.queued, |_| 0).max(1);
+            // Slurm's `%N` throttle is per array, so with `concurrency` we queue one at a time.
+            let max_submitted = self
+                .options
+                .concurrency
+                .map_or(limits.max_queued, |_| 0)
+                .max(1);
             while !waiting.is_empty()
                 && !console::is_interrupted()
-                && (submitted.is_empty() || submitted.len() + size <= room)
+                && (submitted.is_empty() || submitted.len() + size <= max_submitted)
             {
                 let count = size.min(waiting.len());
                 match self.submit(&waiting.make_contiguous()[..count]) {
@@ -130,7 +133,7 @@ impl Cluster {
                         submitted.extend(trials.map(|(index, queued)| ((array, index), queued)));
                         refused_since = None;
                     }
-                    // After Slurm has accepted one array, a refusal means a limit that will lift.
+                    // Our flags have worked before, so this refusal is probably a temporary quota.
                     Err(error) if !submitted.is_empty() || ended > 0 => {
                         let since = *refused_since.get_or_insert_with(Instant::now);
                         if submitted.is_empty() && since.elapsed() > RETRY_PERIOD {
@@ -143,7 +146,10 @@ impl Cluster {
                 }
             }
             let queue = self.poll_queue()?;
-            let present: BTreeSet<_> = queue.iter().map(|task| (task.array, task.index)).collect();
+            let present: BTreeSet<_> = queue
+                .iter()
+                .map(|task| (task.array_id, task.index))
+                .collect();
             let gone = submitted.extract_if(.., |id, _| !present.contains(id));
             for ((array, index), mut queued) in gone {
                 let (trial, outcome) = (queued.trial, queued.trial.outcome()?);
@@ -226,7 +232,7 @@ fn lost_task_error(log: &Path) -> bench::Error {
 
 /// Counts the running and the pending tasks, for the progress bar.
 fn describe(queue: &[SlurmTask]) -> String {
-    let pending: Vec<&SlurmTask> = queue.iter().filter(|task| task.is_pending).collect();
+    let pending: Vec<&SlurmTask> = queue.iter().filter(|task| task.is_waiting).collect();
     let reason = pending.first().map(|task| format!(" ({})", task.reason));
     let (running, reason) = (queue.len() - pending.len(), reason.unwrap_or_default());
     format!("{running} running, {} pending{reason}", pending.len())

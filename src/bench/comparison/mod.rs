@@ -86,7 +86,7 @@ pub struct RankSummary {
     pub medians: BTreeMap<Metric, f64>,
     /// The median rank on each target.
     pub targets: BTreeMap<String, f64>,
-    /// The median over the trials that did not fail, as are the next two.
+    /// This and the next two fields are medians over the trials that did not fail.
     pub augment_seconds: Option<f64>,
     pub extract_seconds: Option<f64>,
     /// The extraction's time divided by that of its augmentation.
@@ -114,11 +114,15 @@ pub struct PairComparison {
 
 impl<'a> MethodComparison<'a> {
     pub fn new(results: &'a ResultSet, metric: Metric) -> Result<Self, Error> {
-        let metrics: &[Metric] = match results.bare {
+        let metrics: &[Metric] = match results.ranks_only {
             Some(_) => &[Metric::LocUniq, Metric::LocDup],
             None => Metric::value_variants(),
         };
-        if let Some(folder) = results.bare.as_ref().filter(|_| !metrics.contains(&metric)) {
+        if let Some(folder) = results
+            .ranks_only
+            .as_ref()
+            .filter(|_| !metrics.contains(&metric))
+        {
             return Err(Error::NoSuchMetric(folder.clone(), metric.name()));
         }
         let groups = (results.rows).chunk_by(|a, b| (a.time, &a.method) == (b.time, &b.method));
@@ -175,6 +179,7 @@ impl RankSummary {
             stages: first.method.clone(),
             trials: rows.len(),
             failed: rows.iter().filter(|row| row.error.is_some()).count(),
+            // A miss has an infinite rank, which exceeds even `f64::MAX`.
             misses: rows.len() - within(f64::MAX),
             top1: share(1.0),
             top5: share(5.0),

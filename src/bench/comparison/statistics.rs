@@ -15,8 +15,8 @@ pub fn median(values: Vec<f64>) -> Option<f64> {
 
 /// Returns a 95% percentile bootstrap interval for the median of all the values.
 ///
-/// The trials of one target resemble one another, so targets are drawn first, and then trials
-/// within each. Drawing from all trials at once would narrow the interval with every repeat.
+/// The bootstrap is hierarchical: it draws targets, and then trials within each. One target's
+/// trials are correlated, so pooling them would wrongly narrow the interval with every repeat.
 pub fn median_interval(targets: &[&[f64]]) -> Option<[f64; 2]> {
     // The seed is fixed so that the same results always give the same report.
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
@@ -31,7 +31,7 @@ pub fn median_interval(targets: &[&[f64]]) -> Option<[f64; 2]> {
         medians.push(median(sample)?);
     }
     medians.sort_unstable_by(f64::total_cmp);
-    let tail = RESAMPLES / 40;
+    let tail = RESAMPLES / 40; // Each tail holds 2.5%.
     Some([medians[tail], medians[RESAMPLES - 1 - tail]])
 }
 
@@ -56,21 +56,22 @@ pub fn mann_whitney(a: &[f64], b: &[f64]) -> Option<MannWhitney> {
     let mut pooled = Vec::from_iter(a.iter().map(|&value| (value, true)));
     pooled.extend(b.iter().map(|&value| (value, false)));
     pooled.sort_unstable_by(|left, right| left.0.total_cmp(&right.0));
-    let (mut u, mut lower_in_b, mut ties) = (0.0, 0.0, 0.0);
+    let (mut u, mut lower_in_b, mut tie_correction) = (0.0, 0.0, 0.0);
     for equal in pooled.chunk_by(|left, right| left.0 == right.0) {
         let size = equal.len() as f64;
         let in_a = equal.iter().filter(|(_, is_in_a)| *is_in_a).count() as f64;
         u += in_a * (lower_in_b + (size - in_a) / 2.0);
         lower_in_b += size - in_a;
-        ties += size.powi(3) - size;
+        tie_correction += size.powi(3) - size;
     }
     let (pairs, total) = ((a.len() * b.len()) as f64, pooled.len() as f64);
     let (small, large) = (a.len().min(b.len()), a.len().max(b.len()));
     let nearer_end = u.min(pairs - u);
-    let variance = pairs / 12.0 * (total + 1.0 - ties / (total * (total - 1.0)));
-    let tail = if ties == 0.0 && small <= EXACT_UP_TO {
+    let variance = pairs / 12.0 * (total + 1.0 - tie_correction / (total * (total - 1.0)));
+    let tail = if tie_correction == 0.0 && small <= EXACT_UP_TO {
         exact_tail(nearer_end as usize, small, large)
     } else if variance > 0.0 {
+        // This is the normal approximation, with a continuity correction of 0.5.
         Normal::standard().cdf((nearer_end + 0.5 - pairs / 2.0) / variance.sqrt())
     } else {
         1.0

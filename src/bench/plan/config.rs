@@ -1,5 +1,5 @@
-//! Parses an experiment file in RCABench's YAML into a plan. The whole file is checked before any
-//! work starts, and each error names its line.
+//! Parses an experiment file, in the original RCABench's YAML format, into a plan. The whole file
+//! is checked before any work starts, and each error names its line.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -33,7 +33,6 @@ const KEYS: &[&str] = &[
 const DA_KEYS: &[&str] = &["name", "output"];
 const FE_KEYS: &[&str] = &["name", "output", "mode"];
 
-/// Reads the text of an experiment file.
 pub fn read(path: &Path) -> Result<String, Error> {
     Ok(text::read(path, yaml::HANDWRITTEN_MIB).io_context("read", path)?)
 }
@@ -149,7 +148,7 @@ fn parse_matrix<'a>(
     catalog: &'a Catalog,
     methods: &MethodCatalog,
 ) -> Result<MatrixExperiment<'a>, YamlError> {
-    // `all` leaves out a broken target, which is an error only where it is named.
+    // `all` skips broken targets. One is an error only if the config names it.
     let mut ids = catalog.ids();
     ids.retain(|id| catalog.get(id).is_ok());
     let named = config.require("target_id")?;
@@ -200,8 +199,8 @@ fn is_all(node: &YamlNode) -> bool {
         .is_ok_and(|text| text.eq_ignore_ascii_case("all"))
 }
 
-/// Finds what a value or a list names, without duplicates. `all` stands for the `available` names,
-/// which are listed only then, since listing methods reads them all and warns of broken ones.
+/// Resolves a name or a list of names, without duplicates by `key`. `all` stands for the
+/// `available` names, which are listed lazily: that reads every method and warns of broken ones.
 fn look_up_each<T, N: AsRef<str>, E: Display>(
     node: &YamlNode,
     available: impl FnOnce() -> Vec<N>,
@@ -225,7 +224,7 @@ fn look_up_each<T, N: AsRef<str>, E: Display>(
     (found.collect::<Result<_, _>>()).map_err(|error| node.error(error))
 }
 
-/// Finds what one value names, and places an error at that value's line.
+/// Resolves one name with `find`, and reports any error at the name's line in the file.
 fn look_up<T, E: Display>(
     node: &YamlNode,
     find: impl FnOnce(&str) -> Result<T, E>,

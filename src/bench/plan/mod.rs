@@ -24,14 +24,12 @@ use crate::methods::external::ExternalMethod;
 use crate::methods::{Augmenter, Extractor, NO_CORPUS};
 use crate::session::exploration;
 
-/// The trials that one command is to run.
 pub struct Plan<'a> {
     pub name: String,
     pub trials: Vec<Trial<'a>>,
-    /// The base of the random seeds, to which each repeat adds its number. Without it, every trial
-    /// draws its own.
+    /// The base RNG seed, to which each repeat adds its number. Without it, each trial draws one.
     pub rng_seed: Option<u64>,
-    /// The folder that holds all of a matrix.
+    /// The output folder of a matrix (`mode: multiple`). A single experiment has none.
     pub root: Option<PathBuf>,
 }
 
@@ -47,7 +45,7 @@ pub struct Trial<'a> {
     pub augmentation: Option<Augmenter>,
     /// The time for which the augmentation runs.
     pub seconds: u64,
-    /// The corpus's folder. It is `None` if the extractions are given only the target.
+    /// The corpus's folder. It is `None` if no extraction needs a corpus.
     pub corpus: Option<PathBuf>,
     pub rankings: Vec<PlannedRanking>,
 }
@@ -70,7 +68,7 @@ pub const MANIFEST: &str = "plan.json";
 pub const MAX_REPEATS: u32 = 10_000;
 const MAX_RESULTS: usize = 1_000_000;
 
-/// Refuses a plan with too many results, before it is made. Their number is the product of `factors`.
+/// Refuses a plan whose number of results, the product of `factors`, is too large to build.
 pub fn check_size(factors: &[usize]) -> Result<(), String> {
     match factors.iter().copied().fold(1, usize::saturating_mul) {
         ..=MAX_RESULTS => Ok(()),
@@ -112,14 +110,13 @@ impl Plan<'_> {
         Ok(lock)
     }
 
-    /// Takes a shared lock on a matrix's folder. It keeps a local run out while the trials run in
-    /// processes of their own.
+    /// Takes a shared lock on a matrix's folder. Cluster tasks can all hold it, while a local
+    /// experiment, which needs the exclusive lock, is kept out.
     pub fn share(&self) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
         Ok(disk::share(self.root.as_slice())?)
     }
 
-    /// Returns the first folder that the plan writes to.
     pub fn first_output(&self) -> PathBuf {
         self.outputs().swap_remove(0)
     }
@@ -143,7 +140,7 @@ impl Plan<'_> {
         let manifest = (self.root.as_ref()).map(|root| (root.join(MANIFEST), self.manifest(root)));
         let mut check = ResumeCheck::new(settings);
         for trial in &mut self.trials {
-            check.trim(trial)?;
+            check.drop_finished_steps(trial)?;
         }
         self.trials
             .retain(|trial| trial.augmentation.is_some() || !trial.rankings.is_empty());

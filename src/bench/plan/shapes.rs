@@ -30,7 +30,7 @@ pub struct MatrixExperiment<'a> {
     pub output: PathBuf,
 }
 
-/// Plans one ranking for each distinct time, in a folder below `base` that is named after it.
+/// Plans one ranking for each distinct time, in the folder `<base>/<seconds>`.
 fn plan_rankings(method: Extractor, base: &Path, times: &[u64]) -> Vec<PlannedRanking> {
     let mut times = times.to_vec();
     times.sort_unstable();
@@ -53,8 +53,8 @@ impl<'a> SingleExperiment<'a> {
             PathBuf::from(path)
         };
         let extraction = self.extraction.iter();
-        // RCABench's flags always name a corpus, which a method given only the target never opens.
-        let is_unread = |corpus: &PathBuf| {
+        // The original RCABench's flags always name a corpus, even for a method that needs none.
+        let is_unneeded = |corpus: &PathBuf| {
             let mut methods = self.extraction.iter().map(|(method, _)| method);
             self.augmentation.is_none()
                 && methods.any(|method| method.external().is_some() && !method.needs_corpus())
@@ -68,7 +68,7 @@ impl<'a> SingleExperiment<'a> {
             da: self.augmentation,
             augmentation: self.augmentation,
             seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: corpus.filter(|corpus| !is_unread(corpus)),
+            corpus: corpus.filter(|corpus| !is_unneeded(corpus)),
             rankings: extraction
                 .flat_map(|(method, base)| plan_rankings(*method, &numbered(base), &self.times))
                 .collect(),

@@ -29,7 +29,6 @@ impl<'a, T> ColumnBuilder<'a, T> {
         self.headed_column(key, heading, cell)
     }
 
-    /// Adds a column with a heading of its own.
     pub fn headed_column(mut self, key: &str, heading: String, cell: impl Fn(&T) -> Cell) -> Self {
         let key = key.to_owned();
         self.columns.push(Column { key, heading });

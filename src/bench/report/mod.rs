@@ -11,7 +11,7 @@ use crate::bench::comparison::MethodComparison;
 use crate::report::table::Table;
 pub use tables::{accuracy, agreement, summary};
 
-const SCHEMA: u32 = 1;
+const JSON_SCHEMA_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum ComparisonFormat {
@@ -68,7 +68,7 @@ impl TableKind {
     }
 }
 
-/// Renders the `chosen` tables. If there are none, CSV has the trials and the other formats the rest.
+/// Renders the `chosen` tables. By default, CSV has only the trials, and other formats the rest.
 pub fn render(
     comparison: &MethodComparison<'_>,
     review: Option<&ReviewScores>,
@@ -104,7 +104,7 @@ fn json(comparison: &MethodComparison<'_>, review: Option<&ReviewScores>) -> Str
         review: Option<&'a ReviewScores>,
     }
     crate::report::json(&ComparisonDocument {
-        schema: SCHEMA,
+        schema: JSON_SCHEMA_VERSION,
         comparison,
         review,
     })

@@ -18,7 +18,7 @@ const STYLE: &str = include_str!("page.css");
 const COLOURS: usize = 8;
 const DASHES: usize = 3;
 /// The worst rank of each shade in the table of targets.
-const GRADES: [f64; 5] = [1.0, 5.0, 10.0, 50.0, f64::MAX];
+const SHADE_LIMITS: [f64; 5] = [1.0, 5.0, 10.0, 50.0, f64::MAX];
 
 /// A comparison, with the axes that the sections of its page share.
 struct ComparisonPage<'a> {
@@ -30,7 +30,6 @@ struct ComparisonPage<'a> {
     axis: RankAxis,
 }
 
-/// Renders the whole page.
 pub fn render(comparison: &MethodComparison<'_>, review: Option<&ReviewScores>) -> String {
     let page = ComparisonPage::new(comparison);
     let summary = tables::summary(comparison);
@@ -126,7 +125,7 @@ impl<'a> ComparisonPage<'a> {
         (self.comparison.methods.iter()).filter(move |summary| summary.method == method)
     }
 
-    /// Renders a view for each time. The page's script shows one of them at once.
+    /// Renders a view for each augmentation time. The page's script shows one at a time.
     fn views(&self, view: impl Fn(u64) -> Markup) -> Markup {
         html! {
             div.views { @for &time in &self.times { div data-view={ (time) " s" } { (view(time)) } } }
@@ -150,13 +149,13 @@ impl<'a> ComparisonPage<'a> {
         })
     }
 
-    /// Renders the median rank of each method on each target, shaded by `GRADES`.
+    /// Renders the median rank of each method on each target, shaded by `SHADE_LIMITS`.
     fn matrix(&self) -> Markup {
         let cell = |rank: Option<f64>| {
             let Some(rank) = rank else {
                 return html! { td.number.muted data-sort="" { "–" } };
             };
-            let grade = GRADES.partition_point(|&worst| worst < rank);
+            let grade = SHADE_LIMITS.partition_point(|&worst| worst < rank);
             let order = rank.is_infinite().then_some("Infinity");
             html! { td class={ "number grade" (grade) } data-sort=[order] { (rank_in_words(rank)) } }
         };
@@ -231,6 +230,7 @@ impl<'a> ComparisonPage<'a> {
             panel(method, faint.chain([pooled]).collect())
         };
         let target_panel = |target: &str| {
+            // Lines are offset by up to 2 pixels each, 10 in all, so that equal ranks stay visible.
             let step = (10.0 / self.methods.len() as f64).min(2.0);
             let middle = (self.methods.len() - 1) as f64 / 2.0;
             let series = (self.methods.iter().enumerate()).map(|(index, (method, class))| Series {

@@ -1,7 +1,7 @@
 //! Gathers the results below some folders into one list of rows, for `report` and `review`.
 //!
-//! `search` finds the records. `versions` keeps those of different builds and releases apart, and
-//! scores the rest against the same lines.
+//! `search` finds the records. `versions` keeps those of different builds and method releases
+//! apart, and scores all the results of one source against the same accepted lines.
 
 mod search;
 mod versions;
@@ -59,15 +59,14 @@ pub struct RankingRow {
     pub folder: Option<PathBuf>,
 }
 
-/// All the results below some folders.
 pub struct ResultSet {
     /// The rows, sorted by time, method, target, seed and repeat.
     pub rows: Vec<RankingRow>,
     /// The number of folders that hold a failure.
     pub failed: usize,
-    /// A folder with only the two ranks that RCABench stores, if there is one.
-    pub bare: Option<PathBuf>,
-    /// The files of verdicts, each before those in the folders below it.
+    /// The first result of the original RCABench, which has only `loc_uniq` and `loc_dup`.
+    pub ranks_only: Option<PathBuf>,
+    /// The paths of the verdict files, parents before subfolders.
     pub verdicts: Vec<PathBuf>,
     /// The lines against which the results of each source are scored.
     pub accepted: BTreeMap<SourceId, RecordedTruth>,
@@ -84,7 +83,6 @@ impl MethodPair {
 }
 
 impl RankingRow {
-    /// Returns the name of the target with its seed.
     pub fn case(&self) -> String {
         case_name(&self.target, &self.seed)
     }
@@ -141,7 +139,8 @@ impl ResultSet {
         for folder in folders {
             search.visit(&folder.canonicalize().io_context("read", folder)?)?;
         }
-        let (mut records, bare, unfinished) = (search.records, search.bare, search.unfinished);
+        let (mut records, ranks_only, unfinished) =
+            (search.records, search.ranks_only, search.unfinished);
         let mut warnings = Vec::new();
         versions::mark_releases(&mut records, |record| (&mut record.da, &record.da_release));
         versions::mark_releases(&mut records, |record| (&mut record.fe, &record.fe_release));
@@ -179,14 +178,14 @@ impl ResultSet {
                 "the augmentations had different numbers of cores or different --execs, so equal times are not equal work; `run` takes all cores, and `experiment` one for each trial".to_owned(),
             );
         }
-        if !has_baselines && bare.is_some() {
+        if !has_baselines && ranks_only.is_some() {
             let warning = "these results come without baselines; `rcabench run` records them";
             warnings.push(warning.to_owned());
         }
         Ok(Self {
             rows,
             failed,
-            bare,
+            ranks_only,
             verdicts: search.verdicts,
             accepted,
             warnings,
@@ -200,8 +199,8 @@ fn is_baseline(record: &TrialRecord) -> bool {
     built_in.is_some_and(|method| !method.needs_corpus)
 }
 
-/// Returns one row for each baseline on each target, seed, repeat and time, although the record of
-/// every method there carries a copy. A copy that succeeded, or has a stored ranking, is preferred.
+/// Returns one row for each baseline on each target, seed, repeat and time. Every record carries a
+/// copy of the baselines, so this deduplicates, preferring a success and then a stored ranking.
 fn baseline_rows(records: &[TrialRecord]) -> Vec<RankingRow> {
     let mut rows: BTreeMap<_, RankingRow> = BTreeMap::new();
     for record in records {
@@ -214,7 +213,7 @@ fn baseline_rows(records: &[TrialRecord]) -> Vec<RankingRow> {
             };
             baselines.entry(record.fe.clone()).or_insert(own);
         }
-        // A trial that never started is a miss for the baselines too, or it would favour them.
+        // A trial that never started is a miss for the baselines too, to keep the comparison fair.
         if record.provenance.is_none() && record.error.is_some() {
             for method in extract::METHODS.iter().filter(|known| !known.needs_corpus) {
                 let failed = BaselineResult {

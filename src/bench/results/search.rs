@@ -1,4 +1,4 @@
-//! Finds the results, ours or RCABench's, that lie below a folder.
+//! Walks a folder for results, whether this tool or the original RCABench wrote them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ use crate::session::exploration;
 pub struct ResultSearch {
     seen: BTreeSet<PathBuf>,
     pub records: Vec<TrialRecord>,
-    /// The first folder that has only the two ranks that RCABench stores.
-    pub bare: Option<PathBuf>,
+    /// The first result of the original RCABench, which has only `loc_uniq` and `loc_dup`.
+    pub ranks_only: Option<PathBuf>,
     /// The number of planned rankings that have neither a result nor a failure.
     pub unfinished: usize,
     pub verdicts: Vec<PathBuf>,
@@ -33,8 +33,8 @@ impl ResultSearch {
         if let Some(record) = TrialRecord::read(folder)? {
             self.records.push(record);
         } else if record::LAYOUT.at(folder).is_complete() {
-            self.records.push(bare_record(folder)?);
-            self.bare.get_or_insert_with(|| folder.to_owned());
+            self.records.push(ranks_only_record(folder)?);
+            self.ranks_only.get_or_insert_with(|| folder.to_owned());
         }
         let verdicts = folder.join(VERDICTS);
         self.verdicts.extend(verdicts.exists().then_some(verdicts));
@@ -60,9 +60,9 @@ impl ResultSearch {
     }
 }
 
-/// Reads one of RCABench's results, which only its path describes:
+/// Reads a result of the original RCABench, which only its path describes:
 /// `FE/<fe>/<da>/<target>/<repeat>/<time>`.
-fn bare_record(folder: &Path) -> Result<TrialRecord, Error> {
+fn ranks_only_record(folder: &Path) -> Result<TrialRecord, Error> {
     let parts: Vec<_> = folder.iter().map(|part| part.to_string_lossy()).collect();
     if let [.., top, fe, da, case, repeat, time] = &parts[..]
         && top == "FE"

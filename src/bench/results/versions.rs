@@ -23,9 +23,9 @@ pub fn source_id(record: &TrialRecord) -> SourceId {
 
 /// Fills in each result's build and the digest of its source.
 ///
-/// Older releases recorded only the build's folder in the cache. Their build is taken from a newer
-/// result or a catalog's target with the same folder. Failing that, the files in that folder can
-/// still prove the source.
+/// Older rcabench versions recorded only the build's cache key. Their build is taken from a newer
+/// result or a catalog target with the same key. Failing that, the source is identified by
+/// comparing the cached build's files with the target's.
 pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
     let folder_of = |record: &TrialRecord| {
         let key = record.provenance.as_ref()?.cache_key()?;
@@ -59,7 +59,7 @@ pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
     }
 }
 
-/// Scores all the results of each source against its present accepted lines, and returns those.
+/// Scores the results of each source against its current accepted lines, and returns those lines.
 pub fn score_by_source(
     records: &mut [TrialRecord],
     catalog: &Catalog,
@@ -156,14 +156,14 @@ fn candidate_lines(
     let folder = newest.and_then(|accepted| accepted.folder.as_deref());
     let mut candidates = Vec::new();
     match catalog.get(id) {
-        // A bundled target says nothing of the lines of a user's own that has taken its id.
+        // The results came from a user's target that only shares its id with this bundled one.
         Ok(target) if target.folder.is_none() && folder.is_some() => {}
         Ok(target) => candidates.push(lines_of(target)?),
         Err(target::Error::UnknownTarget { .. }) => {}
         Err(broken) => return Err(broken.into()),
     }
     match folder.filter(|folder| Target::exists(folder)) {
-        // The user has named another folder, so a fault in this one is not in the way.
+        // The catalog already has the target, so a broken folder at the old path is ignored.
         Some(folder) if !candidates.is_empty() => {
             candidates.extend(Target::load(folder).and_then(|target| lines_of(&target)));
         }
@@ -173,8 +173,8 @@ fn candidate_lines(
     Ok(candidates)
 }
 
-/// Adds `@` and a mark to the name of a method that has results of several releases or modes, so
-/// that their trials are not pooled. `stage` selects the augmentation or the extraction.
+/// Appends `@` and a tag, mode or digest to the name of a method with results of several releases
+/// or modes, so that their trials are not pooled. `stage` selects the augmentation or extraction.
 pub fn mark_releases(
     records: &mut [TrialRecord],
     stage: impl Fn(&mut TrialRecord) -> (&mut String, &Option<ReleaseStamp>),
@@ -191,8 +191,8 @@ pub fn mark_releases(
             continue;
         };
         let stamps = || all.iter().flatten();
-        // An older stamp has no digest of the release's other files. It joins the newer stamps of
-        // the same program, unless those differ from one another.
+        // Older stamps hash only the method's program, not its other files. Stamps with the same
+        // program count as one release, unless some of them disagree about those files.
         let identity = |stamp: &ReleaseStamp| {
             let alike = || stamps().filter(|other| other.digest == stamp.digest);
             match alike().all(|one| alike().all(|other| one.agrees_with(other))) {
@@ -249,6 +249,7 @@ pub fn mark_builds(records: &mut [TrialRecord], warnings: &mut Vec<String>) {
                 "RCABench's results do not name their build, and are compared with ours of {id} as if it were the same"
             ));
         }
+        // With fewer than two versions, no mark is needed.
         match versions.pop_first().filter(|_| !versions.is_empty()) {
             Some((first_mark, first)) => warnings.extend(versions.iter().map(|(mark, other)| {
                 format!(
@@ -264,14 +265,14 @@ pub fn mark_builds(records: &mut [TrialRecord], warnings: &mut Vec<String>) {
 /// The program and the input that were run under a target's id and a seed's name.
 struct ProgramVersion {
     build: Option<BuildIdentity>,
-    /// The digests of the build and its code, or else the best that an older release recorded.
+    /// The digests of the build and its code. Old records have the cache key or the program's hash.
     program: String,
     seed_sha256: String,
 }
 
 impl ProgramVersion {
-    /// Returns `None` for RCABench's results. `known_seed` and `known_code` fill in hashes that the
-    /// record lacks.
+    /// Returns `None` for the original RCABench's results. `known_seed` and `known_code` fill in
+    /// hashes that the record lacks.
     fn new(
         record: &TrialRecord,
         known_seed: &str,

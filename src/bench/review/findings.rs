@@ -19,8 +19,8 @@ use crate::methods::rank::{Ranking, Suspect};
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FindingLocation {
     pub target: String,
-    /// The digest of the target's source, since a line number means other code in another source.
-    /// It is empty where an older release or a person wrote the file.
+    /// The digest of the target's source, since line numbers differ between sources. It is empty if
+    /// an older rcabench or a person wrote the verdict file.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub source: String,
     /// The path from the top of the build's sources, or the whole path if it lies elsewhere.
@@ -49,7 +49,6 @@ pub struct Mention {
     pub suspect: Suspect,
 }
 
-/// All the findings of a set of results.
 pub struct ReviewFindings {
     /// The number of lines taken from each ranking.
     pub top: usize,
@@ -88,8 +87,8 @@ impl ReviewFinding {
 }
 
 impl ReviewFindings {
-    /// Takes the first `top` lines of each ranking. RCABench's results and the baselines of other
-    /// trials store no ranking, and are left out.
+    /// Takes the first `top` lines of each ranking. Rows without a stored ranking are skipped: the
+    /// original RCABench's results, and baselines that only ran alongside another method.
     pub fn gather(results: &ResultSet, top: usize) -> Result<Self, Error> {
         let read = |row: &RankingRow, folder| match row.error {
             Some(_) => Ok(Vec::new()),

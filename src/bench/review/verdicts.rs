@@ -35,7 +35,7 @@ pub struct ReviewVerdict {
     pub answer: ReviewAnswer,
     #[serde(default)]
     pub comment: String,
-    /// Whether this verdict overrules the others on its finding.
+    /// Whether this verdict settles a dispute, overruling all others on its finding.
     #[serde(default)]
     pub resolution: bool,
     /// The time of saving, in seconds since 1970.
@@ -66,7 +66,6 @@ struct StoredVerdicts {
     verdicts: Vec<ReviewVerdict>,
 }
 
-/// The number of findings in each state.
 #[derive(Default, Serialize)]
 pub struct StateCounts {
     pub findings: usize,
@@ -122,7 +121,7 @@ impl ReviewVerdicts {
         let mut verdicts = Self::default();
         for file in files.iter().filter(|file| file.exists()) {
             let stored: StoredVerdicts = stored::read(file).map_err(|error| match error {
-                // The usual advice, to run again, would cost people their work.
+                // The usual advice is to regenerate the file, which would lose the reviewers' work.
                 stored::Error::Damaged { path, cause } => Error::DamagedVerdicts(path, cause),
                 other => other.into(),
             })?;
@@ -134,7 +133,7 @@ impl ReviewVerdicts {
         Ok(verdicts)
     }
 
-    /// Applies `change` to the file in `folder` as it is now, so that several sites can share it.
+    /// Rereads, changes and writes the file in `folder` under a lock, since servers may share it.
     pub fn update(folder: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         let (path, lock) = (folder.join(VERDICTS), folder.join(LOCK));
         let _lock = disk::Lock::wait(&lock, "saving a verdict", console::monitor())?;
@@ -147,8 +146,8 @@ impl ReviewVerdicts {
         Ok(disk::write_atomically(&path, stored::to_json(&stored))?)
     }
 
-    /// Matches the verdicts to the sources of `findings`. A verdict that names no source gets its
-    /// target's only one. Verdicts on other sources do not count, and draw a warning.
+    /// Matches the verdicts to the source digests of `findings`. A verdict without a digest applies
+    /// if its target has only one source. Verdicts on other sources only draw a warning.
     pub fn applied_to(mut self, findings: &ReviewFindings) -> Self {
         let verdicts = std::mem::take(&mut self.by_place);
         let mut sources = BTreeMap::new();
@@ -186,8 +185,7 @@ impl ReviewVerdicts {
         }
     }
 
-    /// Dates a new verdict after the one that it replaces, which may come from a clock that ran
-    /// ahead.
+    /// Makes a new verdict's timestamp later than that of the one it replaces, despite clock skew.
     pub fn postdate(&self, mut verdict: ReviewVerdict) -> ReviewVerdict {
         let mut known = self.at_location(&verdict.place).iter();
         if let Some(known) = known.find(|known| known.competes_with(&verdict)) {
@@ -234,6 +232,7 @@ impl ReviewVerdicts {
         }
         let given = self.at_location(place);
         let has_answer = |answer| given.iter().any(|verdict| verdict.answer == answer);
+        // The order is yes, no, unsure.
         match ReviewAnswer::ALL.map(has_answer) {
             [false, false, false] => ReviewState::Open,
             [true, true, _] => ReviewState::Disputed,

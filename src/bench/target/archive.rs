@@ -26,14 +26,16 @@ pub fn sha256(path: &Path) -> Result<String, Error> {
     }
 }
 
-/// Unpacks the archive's `folder` as the new folder `to`. The suffix of `name` gives the format.
+/// Unpacks the archive's `folder` as the new folder `to`. The format comes from the file extension
+/// of `name`, since a cached archive is named only by its hash.
 pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<(), Error> {
     let file = BufReader::new(File::open(archive).io_context("read", archive)?);
-    let suffix = name.rsplit('.').next().unwrap_or_default().to_lowercase();
-    let stream: Box<dyn Read> = match suffix.as_str() {
+    let extension = name.rsplit('.').next().unwrap_or_default().to_lowercase();
+    let multi_stream = true;
+    let stream: Box<dyn Read> = match extension.as_str() {
         "crate" | "gz" | "tgz" => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         "bz2" => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-        "xz" => Box::new(lzma_rust2::XzReader::new(file, true)),
+        "xz" => Box::new(lzma_rust2::XzReader::new(file, multi_stream)),
         "tar" => Box::new(file),
         _ => {
             return Err(Error::Invalid(format!(

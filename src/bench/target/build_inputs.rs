@@ -1,6 +1,7 @@
 //! Sorts a target's files into source code, to which accepted lines refer, and build scripts.
 //!
-//! Documents and comments count as neither, so that adding a note does not make it another build.
+//! Each kind is hashed separately to identify a build. Documents and comments in scripts count as
+//! neither, so that editing a note does not invalidate stored results.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,11 +25,11 @@ static DOCUMENT: LazyLock<Regex> = LazyLock::new(|| {
 });
 static SCRIPT: LazyLock<Regex> =
     LazyLock::new(|| compile_regex(r"(?i-u)\.(sh|mk)$|^(makefile|cmakelists\.txt)$"));
-/// The commands with which a script brings or edits source code.
+/// The commands with which a script fetches or edits source code.
 static CHANGES_SOURCE: LazyLock<Regex> =
     LazyLock::new(|| compile_regex(r"(?-u)\b(git|svn|hg|wget|curl|apt|patch|sed)\s"));
 
-/// The files that a recipe lists, or that a folder in RCABench's format holds.
+/// The files that a `target.toml` lists, or that a classic folder holds.
 pub struct BuildInputs<'a> {
     recipe: &'a Recipe,
     sources: FileContents,
@@ -100,10 +101,12 @@ impl<'a> BuildInputs<'a> {
             Recipe::Native(native) => (native.read_code()?, built.join(native::SCRIPT_FOLDER)),
             Recipe::Classic(_) => (self.sources.clone(), built.to_owned()),
         };
-        let has_code = (code.iter())
-            .all(|(name, own)| fs::read(built.join(name)).is_ok_and(|found| found == *own));
-        let has_scripts = self.scripts.iter().all(|(name, own)| {
-            fs::read(scripts_folder.join(name)).is_ok_and(|found| without_comments(&found) == *own)
+        let has_code = (code.iter()).all(|(name, expected)| {
+            fs::read(built.join(name)).is_ok_and(|found| found == *expected)
+        });
+        let has_scripts = self.scripts.iter().all(|(name, expected)| {
+            fs::read(scripts_folder.join(name))
+                .is_ok_and(|found| without_comments(&found) == *expected)
         });
         Ok(has_code
             && match self.scripts_decide_source() {
@@ -112,7 +115,7 @@ impl<'a> BuildInputs<'a> {
             })
     }
 
-    /// Returns whether the scripts fetch, edit or write the source, as most of RCABench's do.
+    /// Returns whether the scripts fetch, edit or write the source, as most classic targets' do.
     fn scripts_decide_source(&self) -> bool {
         let has_archive = matches!(self.recipe, Recipe::Native(native) if native.source.is_some());
         (!has_archive && self.sources.is_empty())

@@ -11,8 +11,8 @@ use crate::base::disk::{self, IoContext, Lock};
 use crate::base::paths::BUILDS;
 use crate::console;
 
-/// The version of a build folder's layout. Raise it when the same recipe gives a different folder.
-const LAYOUT: &str = "1";
+/// Raise this to invalidate cached builds when the same recipe starts to give a different folder.
+const LAYOUT_VERSION: &str = "1";
 
 /// Returns the path of the cache, which need not exist yet.
 pub fn root() -> Result<PathBuf, Error> {
@@ -41,7 +41,7 @@ pub struct CacheKey(Sha256);
 impl CacheKey {
     /// Starts the key of a folder in the cache.
     pub fn for_build_folder() -> Self {
-        Self(Sha256::new_with_prefix(LAYOUT))
+        Self(Sha256::new_with_prefix(LAYOUT_VERSION))
     }
 
     pub fn add(&mut self, part: impl AsRef<[u8]>) {
@@ -62,8 +62,8 @@ pub fn lock(path: &Path, label: &str) -> Result<Lock, Error> {
     Ok(Lock::wait(&lock_file, label, console::monitor())?)
 }
 
-/// Returns the build folder for `key`. `fill` is called on it first, unless an earlier call
-/// succeeded.
+/// Returns the build folder `<name>-<key>`, and calls `fill` to build in it unless that has already
+/// succeeded. `id` names the target in messages.
 ///
 /// The build happens in place rather than under a temporary name, since debug information records
 /// its path.
@@ -88,6 +88,7 @@ pub fn build_once(
         log: dir.join("build.log"),
         lock: lock(&dir, &format!("building {id}"))?,
     };
+    // Another process may have finished the build while we waited for the lock.
     if !done.exists() {
         recreate(&dir)?;
         fill(&build)?;

@@ -8,7 +8,6 @@ use super::folder::{self, TargetFolder};
 use super::{DEFAULT_SEED, Error, Recipe, Target, classic, manifest};
 use crate::base::disk::IoContext;
 
-/// The available targets, by id.
 #[derive(Debug)]
 pub struct Catalog {
     /// A broken folder keeps its error message, so that it stops only the commands that ask for it.
@@ -52,7 +51,7 @@ impl Catalog {
     }
 
     fn nearest(&self, id: &str) -> &str {
-        // Someone who types only a program or a CVE number means an id that holds it.
+        // Ids that contain the typed text, such as a CVE number, win over any edit distance.
         let distance = |known: &&str| (!known.contains(id), strsim::levenshtein(known, id));
         self.ids().into_iter().min_by_key(distance).unwrap_or("")
     }
@@ -64,7 +63,6 @@ impl Target {
         is_target(&TargetFolder::Disk(folder.to_owned()))
     }
 
-    /// Reads the one target that `folder` is.
     pub fn load(folder: &Path) -> Result<Self, Error> {
         load(&TargetFolder::Disk(folder.to_owned()))
     }
@@ -74,7 +72,7 @@ fn is_target(folder: &TargetFolder) -> bool {
     folder.has(manifest::FILE) || folder.has(classic::CONFIG)
 }
 
-/// Lists the targets in `dir`, which may also be one target's own folder.
+/// Lists the targets in `dir`, or `dir` itself if it is a target.
 fn targets_in(dir: &Path) -> Result<Vec<TargetFolder>, Error> {
     let root = fs::canonicalize(dir).io_context("open the folder of targets", dir)?;
     if Target::exists(&root) {
@@ -89,12 +87,12 @@ fn targets_in(dir: &Path) -> Result<Vec<TargetFolder>, Error> {
 }
 
 fn load(folder: &TargetFolder) -> Result<Target, Error> {
-    let (bug, locations, recipe) = if folder.has(manifest::FILE) {
-        let (bug, locations, recipe) = manifest::load(folder)?;
-        (bug, locations, Recipe::Native(Box::new(recipe)))
+    let (bug, accepted_lines, recipe) = if folder.has(manifest::FILE) {
+        let (bug, accepted_lines, recipe) = manifest::load(folder)?;
+        (bug, accepted_lines, Recipe::Native(Box::new(recipe)))
     } else {
-        let (locations, recipe) = classic::load(folder)?;
-        (Default::default(), locations, Recipe::Classic(recipe))
+        let (accepted_lines, recipe) = classic::load(folder)?;
+        (Default::default(), accepted_lines, Recipe::Classic(recipe))
     };
     let seeds = folder.inputs_in("seeds")?;
     if !seeds.contains_key(DEFAULT_SEED) {
@@ -107,7 +105,7 @@ fn load(folder: &TargetFolder) -> Result<Target, Error> {
             TargetFolder::Bundled(_) => None,
             TargetFolder::Disk(path) => Some(path.clone()),
         },
-        locations,
+        accepted_lines,
         seeds,
         recipe,
     })

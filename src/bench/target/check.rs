@@ -17,7 +17,6 @@ pub enum StepStatus {
     Failed,
 }
 
-/// The status and the description of each step of a check.
 type CheckSteps = Vec<(StepStatus, String)>;
 
 impl Target {
@@ -65,7 +64,7 @@ impl Target {
             let lines = coverage.keys().filter(|line| location.matches(line));
             let files: BTreeSet<&str> = lines.map(|line| &*line.file).collect();
             if files.is_empty() {
-                // RCABench's own lists hold such lines, and its folders are not ours to correct.
+                // The original RCABench's targets list such lines, and must work unchanged.
                 let status = match self.recipe {
                     Recipe::Classic(_) => StepStatus::Warning,
                     Recipe::Native(_) => StepStatus::Failed,

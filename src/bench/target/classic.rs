@@ -1,4 +1,4 @@
-//! Loads and builds a target folder in RCABench's format, which needs no conversion.
+//! Loads and builds a target folder in the original RCABench's format, without converting it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -68,7 +68,7 @@ impl ClassicRecipe {
         self.command(&root)
     }
 
-    /// Reads every file below the folder, except git's own.
+    /// Reads every file below the folder, except those in `.git`.
     pub fn files(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
         let folder = TargetFolder::Disk(self.folder.clone());
         let (mut pending, mut names) = (vec![PathBuf::new()], Vec::new());
@@ -109,13 +109,14 @@ impl ClassicRecipe {
         let root = build.dir.join("root");
         let program = self.command(&root)?.program;
         let mut shell = bash(&root)?;
+        // The scripts read `TARGET_DEF_CC` and so on, rather than `CC`.
         for (name, value) in toolchain.variables() {
             shell.env_remove(name);
             shell.env(format!("TARGET_DEF_{name}"), value);
         }
         let status = build.run(shell.args([BUILD, BUILD_DIR]))?;
-        // The exit status is ignored, as in RCABench, since libxml2's script fails after making its
-        // program. A script that was killed, though, may have left half a program.
+        // Like the original RCABench, we ignore the exit code: libxml2's script fails after making
+        // its program. A script killed by a signal (no code) may have left half a program, though.
         if program.is_file() && status.code().is_some() {
             if !status.success() {
                 let (id, log) = (build.id, build.log.display());
@@ -159,12 +160,12 @@ impl ClassicRecipe {
     }
 }
 
-/// Fits the toolchain to RCABench's scripts, and returns the key of the build that it then makes.
+/// Adds the sanitizer flags to `toolchain.ldflags`, and returns the build's cache key.
 pub fn key(
     toolchain: &mut Toolchain,
     files: &BTreeMap<PathBuf, Vec<u8>>,
 ) -> Result<CacheKey, Error> {
-    // These scripts link with LDFLAGS alone, which must then bring the sanitizer's runtime.
+    // The original RCABench's scripts link with LDFLAGS alone, so it must name the sanitizer.
     let flags = toolchain.cflags.split_whitespace();
     for flag in flags.filter(|flag| flag.starts_with("-fsanitize=")) {
         toolchain.ldflags = format!("{flag} {}", toolchain.ldflags).trim().to_owned();

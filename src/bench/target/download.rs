@@ -14,7 +14,7 @@ use ureq::{Agent, Proxy};
 use super::folder::MAX_FILE_MIB;
 use crate::console;
 
-/// The delay before each further attempt. Cargo retries as often.
+/// The delay before each retry. Cargo also retries three times.
 const RETRY_DELAYS: [Duration; 3] = [
     Duration::from_millis(500),
     Duration::from_secs(2),
@@ -33,7 +33,7 @@ pub struct HttpSettings {
 }
 
 impl HttpSettings {
-    /// Gets `url`, which may also name a local file. The error says why that failed.
+    /// Fetches `url`, which may also name a local file. `label` titles the progress bar.
     pub fn get(&self, url: &str, label: &str) -> Result<Vec<u8>, String> {
         let failed = |why: String| format!("{}: {why}", without_password(url));
         let received = Arc::new(AtomicU64::new(0));
@@ -44,7 +44,7 @@ impl HttpSettings {
         let agent = self.agent(url).map_err(failed)?;
         let (sender, outcome) = mpsc::channel();
         let (own_url, counter) = (url.to_owned(), received.clone());
-        // A blocked read does not end on Ctrl-C, so it gets a thread that can be left behind.
+        // Ctrl-C does not interrupt a blocked read, so it runs on a thread that we can abandon.
         thread::spawn(move || sender.send(get_with_retries(&agent, &own_url, &counter)));
         let progress = console::monitor().progress(label, None);
         while !console::is_interrupted() {
@@ -142,7 +142,7 @@ fn is_transient(cause: &ureq::Error) -> bool {
     use ureq::Error::*;
     match cause {
         StatusCode(status) => matches!(status, 408 | 429 | 500..),
-        // A certificate that is not trusted comes as invalid data.
+        // An untrusted certificate is reported as `InvalidData`.
         Io(cause) => !matches!(
             cause.kind(),
             ErrorKind::FileTooLarge | ErrorKind::InvalidData
@@ -191,7 +191,6 @@ fn without_password(url: &str) -> String {
     }
 }
 
-/// Returns the value of an environment variable, unless that is empty.
 pub fn non_empty_var(variable: &str) -> Option<String> {
     env::var(variable).ok().filter(|value| !value.is_empty())
 }

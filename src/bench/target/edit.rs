@@ -21,7 +21,7 @@ pub struct SourceEdit {
     pub new: String,
 }
 
-/// Applies all `edits`. Their line numbers refer to the files before any of them.
+/// Applies `edits`, bottom-up so that their line numbers all refer to the unedited files.
 pub fn apply(root: &Path, edits: &[SourceEdit]) -> Result<(), Error> {
     let mut bottom_up: Vec<&SourceEdit> = edits.iter().collect();
     bottom_up.sort_by_key(|edit| Reverse(edit.line));

@@ -15,7 +15,7 @@ use crate::engine::exec;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/targets");
 
-/// The limit on a file that a build uses, and on the whole of a folder in RCABench's format.
+/// The size limit on a file that a build uses, on a download, and on a whole classic folder.
 pub const MAX_FILE_MIB: u64 = 1024;
 
 /// The path of a target's folder, among the bundled ones or on disk.
@@ -64,8 +64,8 @@ impl TargetFolder {
     /// Reads a script, and converts it to UTF-8 with plain line ends if a shell could not run it.
     pub fn read_script(&self, name: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
         let saved = self.read(name, text::HANDWRITTEN_MIB)?;
-        // A script that a shell can run stays as it is, since its strings may hold any byte.
-        // So does one with an archive at its end, in which CRLF is no line end.
+        // A runnable script is left untouched, since its strings may hold any byte. A NUL byte
+        // suggests an appended archive, in which CRLF is data and not a line end.
         let has_crlf = saved.windows(2).any(|pair| pair == b"\r\n");
         let is_runnable = saved.first().is_some_and(u8::is_ascii)
             && saved.contains(&b'\n')
@@ -107,7 +107,6 @@ impl TargetFolder {
     }
 }
 
-/// Lists what a folder on disk holds, sorted.
 pub fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut paths: Vec<PathBuf> = fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
@@ -120,13 +119,13 @@ pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }
 
-/// Returns whether a file's suffix is that of compiled source code.
+/// Returns whether the file extension is that of source code in a compiled language.
 pub fn is_code(path: &Path) -> bool {
-    const SUFFIXES: [&str; 13] = [
+    const EXTENSIONS: [&str; 13] = [
         "c", "h", "cc", "cpp", "cxx", "hh", "hpp", "hxx", "inc", "inl", "s", "rs", "go",
     ];
-    let suffix = path.extension().unwrap_or_default();
-    (SUFFIXES.iter()).any(|code| suffix.eq_ignore_ascii_case(code))
+    let extension = path.extension().unwrap_or_default();
+    (EXTENSIONS.iter()).any(|code| extension.eq_ignore_ascii_case(code))
 }
 
 /// Returns whether neither the group nor others may read a file.

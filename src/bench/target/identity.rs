@@ -5,13 +5,12 @@ use std::path::Path;
 use super::build_inputs::BuildInputs;
 use super::cache::CacheKey;
 use super::toolchain::Toolchain;
-use super::{Error, Recipe, Target};
+use super::{Error, NO_EDITS, Recipe, Target};
 use crate::base::paths::split_build;
 use crate::methods::external::BuildVariables;
 use crate::session::target::BuildIdentity;
 
 impl BuildIdentity {
-    /// Returns a digest of all the fields.
     pub fn digest(&self) -> String {
         let mut key = CacheKey::default();
         for (_, value) in self.fields() {
@@ -51,12 +50,12 @@ impl Target {
         }
     }
 
-    /// Returns the end of the name of the build's folder in the cache, which is all that older
-    /// releases recorded of a build.
+    /// Returns the hash that ends the name of the build's cache folder. Older rcabench versions
+    /// recorded nothing else about a build.
     pub fn cache_key(&self) -> Result<String, Error> {
         let mut toolchain = Toolchain::from_env(&BuildVariables::new());
         let key = match &self.recipe {
-            Recipe::Native(recipe) => recipe.key(&toolchain, &[])?,
+            Recipe::Native(recipe) => recipe.key(&toolchain, NO_EDITS)?,
             Recipe::Classic(recipe) => super::classic::key(&mut toolchain, &recipe.files()?)?,
         };
         Ok(key.finish())

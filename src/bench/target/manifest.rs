@@ -52,9 +52,9 @@ pub struct Bug {
     pub cause: String,
     /// The upstream fix.
     pub fix: String,
-    /// Whether the bug is kept out of the development of methods, to measure them on it.
+    /// Whether the bug is in the held-out test set, on which no method is tuned.
     pub held_out: bool,
-    /// Whether the version that is built had the fix, which an edit takes out.
+    /// Whether the built version already had the fix, which the `reintroduce` edits undo.
     #[serde(skip)]
     pub reintroduced: bool,
     /// The reasons for choosing the accepted lines.
@@ -155,7 +155,7 @@ pub fn load(folder: &TargetFolder) -> Result<(Bug, Vec<String>, NativeRecipe), E
 }
 
 fn parse(text: &str) -> Result<TargetManifest, String> {
-    // The version comes first: a newer file has keys that would otherwise be called mistakes.
+    // The schema is checked first, or the keys of a newer format would be reported as unknown.
     let table: toml::Table = from_toml(text)?;
     match table.get("schema").and_then(toml::Value::as_integer) {
         Some(SCHEMA) => {}
@@ -186,8 +186,8 @@ fn parse(text: &str) -> Result<TargetManifest, String> {
     Ok(manifest)
 }
 
-/// Parses TOML. The error is our own, since the library's quotes the whole line, however long, and
-/// does not name its limit on nesting.
+/// Parses TOML. It rewrites the `toml` crate's error, which quotes the whole line, however long,
+/// and does not state the nesting limit.
 fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|at| text.get(..at.start));
@@ -205,7 +205,7 @@ fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     })
 }
 
-/// Reads accepted lines, one a line, and spells each as `file:line`.
+/// Parses a list with one accepted line per row, and normalises each to `file:line`.
 pub fn parse_locations(text: &str) -> Result<Vec<String>, String> {
     let truth = GroundTruth::parse(text).map_err(|error| error.to_string())?;
     Ok(truth.locations().iter().map(ToString::to_string).collect())
@@ -217,6 +217,7 @@ impl SourceTable {
         if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err("sha256 must be 64 hexadecimal digits, as sha256sum prints them".into());
         }
+        // A crate wraps its files in `<name>-<version>/`, which `inner` and `folder` leave out.
         let mut top = PathBuf::new();
         let (file, origin) = match (self.krate, self.version, self.debian, self.suite, self.file) {
             (Some(name), Some(version), None, None, None) => {

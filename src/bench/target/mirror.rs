@@ -36,8 +36,9 @@ pub fn get_crate(name: &str, version: &str, sha256: &str, label: &str) -> Result
 pub fn get_debian_file(package: &str, file: &str, label: &str) -> Result<Vec<u8>, String> {
     let mirror =
         (non_empty_var(DEBIAN_MIRROR).or_else(apt_mirror)).unwrap_or_else(|| DEBIAN.into());
-    let initial = if package.starts_with("lib") { 4 } else { 1 };
-    let path = format!("pool/main/{package:.initial$}/{package}/{file}");
+    // Debian's pool groups packages by their first letter, or by `lib` and the next letter.
+    let prefix_len = if package.starts_with("lib") { 4 } else { 1 };
+    let path = format!("pool/main/{package:.prefix_len$}/{package}/{file}");
     let http = HttpSettings {
         proxy: apt_proxy(&mirror),
         certificates: None,
@@ -63,7 +64,7 @@ fn join_url(base: &str, path: &str) -> String {
     format!("{}/{path}", base.trim_end_matches('/'))
 }
 
-/// Fills in the `dl` of a registry's `config.json`, as the Cargo Book's "Registry Index" says.
+/// Expands a registry's download URL template (`dl`). See "Registry Index" in the Cargo Book.
 fn crate_url(template: &str, name: &str, version: &str, sha256: &str) -> String {
     let prefix = match name.len() {
         length @ ..=2 => length.to_string(),
@@ -86,7 +87,7 @@ fn cargo_home() -> Option<PathBuf> {
     home.or_else(|| Some(env::home_dir()?.join(".cargo")))
 }
 
-/// The user's own configuration of cargo. It is empty if there is none.
+/// The user's cargo configuration file. It is empty if there is none.
 struct CargoConfig(toml::Value);
 
 impl CargoConfig {
@@ -104,7 +105,7 @@ impl CargoConfig {
         non_empty_var(&variable).or_else(|| Some(in_file?.as_str()?.to_owned()))
     }
 
-    /// Follows the replacements of crates.io to their end, if that is an index served over HTTP.
+    /// Follows cargo's `replace-with` chain from crates.io, if it ends at a sparse index.
     fn sparse_index(&self) -> Option<String> {
         const MAX_REPLACEMENTS: usize = 16;
         let replacement = |name: &String| self.text(&["source", name, "replace-with"]);
@@ -116,7 +117,7 @@ impl CargoConfig {
     }
 }
 
-/// Returns what a program prints, which is nothing on a machine that lacks it.
+/// Returns a program's standard output, which is empty if the program is not installed.
 fn output_of(program: &str, arguments: &[&str]) -> String {
     let output = Command::new(program).args(arguments).output();
     String::from_utf8_lossy(&output.map(|ended| ended.stdout).unwrap_or_default()).into_owned()

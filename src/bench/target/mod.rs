@@ -1,8 +1,9 @@
 //! Targets: real bugs with known root causes.
 //!
-//! A `Catalog` finds their folders, which are in our format (`manifest`, `native`) or RCABench's
-//! (`classic`). `source` fetches a program's archive, and it is built once into the `cache`.
-//! `check` verifies a target, and `draft` makes a new one.
+//! A `Catalog` finds the targets' folders. A *native* folder has a `target.toml` (`manifest`,
+//! `native`), and a *classic* one has the original RCABench's shell scripts (`classic`). `source`
+//! fetches a program's archive, and `cache` keeps each build for reuse. `check` verifies a target,
+//! and `draft` creates a target from a user's crash and fix.
 
 mod archive;
 mod build_inputs;
@@ -47,32 +48,33 @@ use crate::methods::external::BuildVariables;
 use crate::methods::rank::GroundTruth;
 use toolchain::Toolchain;
 
-/// The seed that is used when none is named.
+/// The name of the seed (an input that crashes the target) that is used when none is chosen.
 pub const DEFAULT_SEED: &str = "default";
+const NO_EDITS: &[edit::SourceEdit] = &[];
 
 /// One bug in one program.
 #[derive(Debug)]
 pub struct Target {
     /// The name of its folder.
     pub id: String,
-    /// The facts about the bug, which are mostly empty for a folder in RCABench's format.
+    /// The facts about the bug, which are empty for a classic folder.
     pub bug: Bug,
-    /// The folder that the target was read from, unless it is bundled.
+    /// The target's folder on disk. It is `None` for a *bundled* target, embedded in our binary.
     pub folder: Option<PathBuf>,
-    /// The accepted root-cause lines, each as `file:line`.
-    pub locations: Vec<String>,
+    /// The lines that count as the root cause (the ground truth), each as `file:line`.
+    pub accepted_lines: Vec<String>,
     seeds: BTreeMap<String, Vec<u8>>,
     recipe: Recipe,
 }
 
-/// The instructions for building a target, in our format or in RCABench's.
+/// How to build a target: from a `target.toml`, or with the original RCABench's scripts.
 #[derive(Debug)]
 enum Recipe {
     Native(Box<native::NativeRecipe>),
     Classic(classic::ClassicRecipe),
 }
 
-/// Parses the accepted `lines` of the target `id`.
+/// Parses accepted lines into the form that scores rankings. `id` names the target in errors.
 pub fn parse_truth(id: &str, lines: &[String]) -> Result<GroundTruth, Error> {
     GroundTruth::parse(&lines.join("\n"))
         .map_err(|cause| Error::Invalid(format!("the accepted lines of {id}: {cause}")))
@@ -83,7 +85,7 @@ fn compile_regex(pattern: &str) -> regex::bytes::Regex {
 }
 
 impl Target {
-    /// Returns the crashing input called `name`, or the default one.
+    /// Returns the bytes of the seed called `name`, or of the default seed.
     pub fn seed(&self, name: Option<&str>) -> Result<Vec<u8>, Error> {
         let name = name.unwrap_or(DEFAULT_SEED);
         let seed = self.seeds.get(name).cloned();
@@ -94,23 +96,21 @@ impl Target {
         })
     }
 
-    /// Returns the target's own spelling of the name of one of its crashing inputs.
+    /// Looks up a seed's name, ignoring case if need be, and returns it as the target spells it.
     pub fn find_seed_name(&self, name: &str) -> Result<String, UnknownName> {
         let valid = self.seed_names();
-        let exact = valid.iter().find(|own| **own == name);
-        let found = exact.or(valid.iter().find(|own| own.eq_ignore_ascii_case(name)));
+        let exact = valid.iter().find(|known| **known == name);
+        let found = exact.or(valid.iter().find(|known| known.eq_ignore_ascii_case(name)));
         let unknown = || UnknownName::new(&format!("seed of {}:", self.id), name, &valid);
         found.map(ToString::to_string).ok_or_else(unknown)
     }
 
-    /// Returns the names of the crashing inputs, sorted.
     pub fn seed_names(&self) -> Vec<&str> {
         self.seeds.keys().map(String::as_str).collect()
     }
 
-    /// Parses the accepted lines, for scoring rankings.
     pub fn truth(&self) -> Result<GroundTruth, Error> {
-        parse_truth(&self.id, &self.locations)
+        parse_truth(&self.id, &self.accepted_lines)
     }
 
     /// Builds the program, unless the cache already holds this build, and returns its command.
@@ -118,11 +118,11 @@ impl Target {
         self.build_with(&BuildVariables::new())
     }
 
-    /// Builds the program with `variables` in the place of the environment's.
+    /// Like `build`, but `variables` (such as `CFLAGS`) override the environment variables.
     pub fn build_with(&self, variables: &BuildVariables) -> Result<exec::Command, Error> {
         let toolchain = Toolchain::from_env(variables);
         match &self.recipe {
-            Recipe::Native(recipe) => recipe.build(&self.id, &toolchain, &[]),
+            Recipe::Native(recipe) => recipe.build(&self.id, &toolchain, NO_EDITS),
             Recipe::Classic(recipe) => recipe.build(&self.id, toolchain),
         }
     }

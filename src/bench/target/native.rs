@@ -12,7 +12,7 @@ use super::manifest::RunTable;
 use super::script::{self, PendingBuild};
 use super::source::SourceArchive;
 use super::toolchain::Toolchain;
-use super::{Error, folder};
+use super::{Error, NO_EDITS, folder};
 use crate::base::disk::IoContext;
 use crate::engine::exec;
 
@@ -28,7 +28,7 @@ pub struct NativeRecipe {
     /// The name of the script among `files`.
     pub script: String,
     pub files: BTreeMap<String, Vec<u8>>,
-    /// The packages that must be installed, which are named if the build fails.
+    /// The system packages that the build needs. They are only listed in the error if it fails.
     pub needs: Vec<String>,
     pub run: RunTable,
     /// The edits that put the bug back into a version that had the fix.
@@ -76,7 +76,6 @@ impl NativeRecipe {
         Ok(key)
     }
 
-    /// Adds to `key` the source archive and the folder in it.
     pub fn add_archive_to(&self, key: &mut CacheKey) {
         if let Some(source) = &self.source {
             key.add(&source.sha256);
@@ -86,12 +85,12 @@ impl NativeRecipe {
         }
     }
 
-    /// Reads the files of source code that a build starts with, by their paths in it.
+    /// Unpacks the buggy source in a temporary folder, and returns its code files by relative path.
     pub fn read_code(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
         let scratch = tempfile::tempdir().io_context("create a folder in", &env::temp_dir())?;
         folder::restrict(scratch.path())?;
         let root = scratch.path().join("source");
-        self.lay_out(&root, &[])?;
+        self.lay_out(&root, NO_EDITS)?;
         let mut code = BTreeMap::new();
         let mut walk = ignore::WalkBuilder::new(&root);
         for entry in walk.standard_filters(false).build().flatten() {
@@ -141,7 +140,6 @@ impl NativeRecipe {
     }
 }
 
-/// Adds to `key` the place and the texts of each edit.
 pub fn add_edits_to(key: &mut CacheKey, edits: &[SourceEdit]) {
     for edit in edits {
         key.add(edit.file.as_os_str().as_bytes());

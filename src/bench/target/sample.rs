@@ -24,7 +24,7 @@ impl Target {
             id: "sample".to_owned(),
             bug: Bug::default(),
             folder: None,
-            locations: Vec::new(),
+            accepted_lines: Vec::new(),
             seeds: [(DEFAULT_SEED.to_owned(), b"+7 and more".to_vec())].into(),
             recipe: Recipe::Native(Box::new(recipe)),
         }

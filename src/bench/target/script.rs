@@ -11,7 +11,7 @@ use crate::base::text;
 use crate::console;
 use crate::engine::exec;
 
-/// If less than this can be written after a script has failed, the disk is blamed.
+/// If a script fails and we then cannot write this much, a full disk is reported as the cause.
 const MIN_FREE_BYTES: usize = 64 << 10;
 
 /// Finds a program on `PATH`. `remedy` tells the user what to do if it is missing.
@@ -42,10 +42,11 @@ pub struct PendingBuild<'a> {
 }
 
 impl PendingBuild<'_> {
-    /// Runs `command` to its end, with its output in the log. Nothing that it starts outlives it or us.
+    /// Runs `command` with its output in the log. Its child processes die when it ends or we do.
     pub fn run(&self, command: &mut Command) -> Result<ExitStatus, Error> {
         let (log, label) = (&self.log, format!("building {}", self.id));
         console::note(&format!("{label} (once) in {}", self.dir.display()));
+        // The script inherits the lock as its stdin, so the folder stays locked if we are killed.
         let lock = self.lock.as_stdin();
         let lock = lock.io_context("start", command.get_program().as_ref())?;
         let status = exec::run_logged(command.stdin(lock), log, &label, console::monitor())?;
@@ -71,7 +72,6 @@ impl PendingBuild<'_> {
     }
 }
 
-/// Returns the last lines of a log, indented.
 pub fn log_tail(log: &Path) -> String {
     text::tail(&fs::read(log).unwrap_or_default())
 }

@@ -32,7 +32,7 @@ pub enum ArchiveOrigin {
     Supplied(PathBuf),
 }
 
-/// Keeps the user's copy of an archive that one of `targets` needs, so that none is downloaded.
+/// Caches the user's copy of an archive that one of `targets` needs, to avoid the download.
 pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
     let found = archive::sha256(path)?;
     let sources = targets.iter().filter_map(|target| match &target.recipe {
@@ -73,7 +73,7 @@ impl SourceArchive {
         Ok(cache::folder("archives")?.join(&self.sha256))
     }
 
-    /// Returns whether the archive is the user's own, and only they can read it.
+    /// Returns whether the user supplied the archive, and only its owner can read it.
     pub fn is_private(&self) -> bool {
         matches!(&self.origin, ArchiveOrigin::Supplied(path)
             if path.metadata().is_ok_and(|file| folder::is_owner_only(&file)))

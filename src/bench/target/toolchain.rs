@@ -22,15 +22,15 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// Takes each variable from `chosen`, else from the environment, else from the defaults.
-    pub fn from_env(chosen: &BuildVariables) -> Self {
+    /// Takes each variable from `overrides`, else from the environment, else from the defaults.
+    pub fn from_env(overrides: &BuildVariables) -> Self {
         let inherited = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let set = |name| chosen.get(name).cloned().or_else(|| inherited(name));
+        let set = |name| overrides.get(name).cloned().or_else(|| inherited(name));
         let cflags = set("CFLAGS").unwrap_or_else(|| DEFAULT_CFLAGS.into());
         // Conda and some shells set CFLAGS for their own purposes, unknown to the user.
         let flags = || cflags.split_whitespace();
         let has = |prefix| flags().any(|flag| flag.starts_with(prefix));
-        if (!has("-g") || !has("-fsanitize=")) && !chosen.contains_key("CFLAGS") {
+        if (!has("-g") || !has("-fsanitize=")) && !overrides.contains_key("CFLAGS") {
             console::warn(&format!(
                 "CFLAGS is '{cflags}', which replaces '{DEFAULT_CFLAGS}'. Analysis needs -g, and \
                  most targets crash only with the sanitizer; unset CFLAGS to get both"
@@ -63,7 +63,7 @@ impl Toolchain {
         for (_, value) in self.variables() {
             key.add(value);
         }
-        // `cc` is another compiler in another shell, or after an upgrade.
+        // The same command may be a different compiler under another PATH, or after an upgrade.
         key.add(version_text(&self.cc)?);
         if !self.cppflags.is_empty() {
             key.add(&self.cppflags);
@@ -78,23 +78,23 @@ impl Toolchain {
             version_text(command).map(|text| version_in(&String::from_utf8_lossy(&text)))
         };
         let cc = version(&self.cc)?;
-        let is_chosen = self.cxx != matching_cxx(&self.cc);
-        Ok(match is_chosen.then(|| version(&self.cxx)) {
+        let has_custom_cxx = self.cxx != matching_cxx(&self.cc);
+        Ok(match has_custom_cxx.then(|| version(&self.cxx)) {
             Some(Ok(cxx)) if cxx != cc => format!("{cc}; C++: {cxx}"),
             _ => cc,
         })
     }
 
-    /// Lists the flags, those in `CC` and `CXX` among them, however they are spaced.
+    /// Lists the flags, including any inside `CC` and `CXX`, with whitespace normalised.
     pub fn flags(&self) -> String {
         let flags_in = |command: &str| command.find(" -").map(|at| command[at..].to_owned());
-        let own_cxxflags = (self.cxxflags != self.cflags).then(|| self.cxxflags.clone());
+        let distinct_cxxflags = (self.cxxflags != self.cflags).then(|| self.cxxflags.clone());
         let variables = [
             ("CC", flags_in(&self.cc)),
             ("CXX", flags_in(&self.cxx)),
             ("CPPFLAGS", Some(self.cppflags.clone())),
             ("CFLAGS", Some(self.cflags.clone())),
-            ("CXXFLAGS", own_cxxflags),
+            ("CXXFLAGS", distinct_cxxflags),
             ("LDFLAGS", Some(self.ldflags.clone())),
         ];
         let set = variables.into_iter().filter_map(|(name, value)| {
@@ -105,7 +105,6 @@ impl Toolchain {
     }
 }
 
-/// Returns what a compiler's command prints for `--version`.
 fn version_text(command: &str) -> Result<Vec<u8>, Error> {
     let mut words = command.split_whitespace();
     let remedy = "install gcc or clang, or name your C compiler in CC";

@@ -1,7 +1,7 @@
 //! The review site's HTTP server, which admits only loopback requests that carry its token.
 //!
-//! `tiny_http` speaks the protocol, but has neither timeouts nor a limit on the size of headers.
-//! It therefore listens on a private Unix socket, and [`relay`] applies both limits on the way there.
+//! `tiny_http` speaks the protocol, but has neither timeouts nor a limit on the size of headers. It
+//! therefore listens on a private Unix socket, behind [`relay`], a proxy that applies both limits.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -99,7 +99,7 @@ impl HttpServer {
     pub fn serve(self, respond: impl Fn(&HttpRequest) -> HttpResponse) -> Result<(), Error> {
         let owner_only = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().permissions(owner_only).tempdir()?;
-        // A socket's path may have only 107 bytes, which the folder's own path might pass.
+        // A Unix socket's path is limited to 107 bytes, so we use a short alias through /proc.
         let opened = fs::File::open(folder.path())?;
         let socket = PathBuf::from(format!("/proc/self/fd/{}/http", opened.as_raw_fd()));
         let http = tiny_http::Server::from_listener(UnixListener::bind(&socket)?, None);
@@ -143,7 +143,7 @@ fn relay(client: &TcpStream, socket: &Path) -> io::Result<()> {
     client.set_read_timeout(Some(IDLE_TIMEOUT))?;
     client.set_write_timeout(Some(IDLE_TIMEOUT))?;
     client.set_nodelay(true)?;
-    // Browsers open connections that they never use.
+    // Browsers open connections that they never use, so we wait for the first byte.
     client.peek(&mut [0])?;
     let server = UnixStream::connect(socket)?;
     thread::scope(|scope| {
@@ -204,7 +204,7 @@ fn check(
         path: path.to_owned(),
         fields: parse(query.as_bytes()),
     };
-    // The hashes are compared, so that the time this takes reveals nothing about the token.
+    // Comparing hashes keeps the token safe from timing attacks.
     if Sha256::digest(checked.field("token")) != Sha256::digest(token) {
         let why =
             "The token is missing or old. Open the whole address that `rcabench review` printed.";
@@ -223,8 +223,8 @@ fn check(
     Ok(checked)
 }
 
-/// Returns whether a `Host` header names loopback. Another site can point its own name at loopback,
-/// but cannot use one of these. Any port is accepted, so that SSH tunnels work.
+/// Returns whether a `Host` header names loopback, which defeats DNS rebinding. Any port is
+/// accepted, so that SSH tunnels work.
 fn is_loopback(host: &str) -> bool {
     match host.rsplit_once(':') {
         Some((name, port)) if port.parse::<u16>().is_ok() => LOOPBACK_NAMES.contains(&name),

@@ -31,11 +31,14 @@ impl KnownCause {
         findings: &[ReviewFinding],
     ) -> Result<Self, Error> {
         let files = (findings.iter()).map(|finding| Path::new(&*finding.best().suspect.line.file));
-        let named: Vec<_> = files.filter_map(build_of).collect();
+        let recorded_builds: Vec<_> = files.filter_map(build_of).collect();
         let truth = accepted.map(|accepted| parse_truth(id, &accepted.lines));
         let mut known = Self {
             truth: truth.or(target.map(Target::truth)).transpose()?,
-            build: named.iter().find(|folder| folder.is_dir()).cloned(),
+            build: recorded_builds
+                .iter()
+                .find(|folder| folder.is_dir())
+                .cloned(),
             ..Self::default()
         };
         let (Some(target), Some(truth)) = (target, &known.truth) else {
@@ -44,8 +47,8 @@ impl KnownCause {
             ));
             return Ok(known);
         };
-        // Results from another machine name sources that only a build can bring here.
-        if known.build.is_none() && !named.is_empty() {
+        // Results from another machine refer to its cache, so we build to get the sources here.
+        if known.build.is_none() && !recorded_builds.is_empty() {
             match target.build() {
                 Ok(command) => known.build = build_of(&command.program),
                 Err(error) => console::warn(&format!("{id} is shown without sources: {error}")),

@@ -20,10 +20,10 @@ use http::{HttpRequest, HttpResponse};
 use known_cause::KnownCause;
 use pages::{MAX_COMMENT_CHARS, MAX_NAME_CHARS, PageRenderer};
 
-/// As in MUBench, a verdict given under this name is a resolution.
+/// As in MUBench, a verdict under this reviewer name overrules the others on its finding.
 const RESOLVER: &str = "resolution";
 
-/// The findings under review. Each request reads the verdicts afresh, as other sites may add some.
+/// The findings under review. Each request rereads the verdicts, as other servers may add some.
 pub struct ReviewSite {
     folder: PathBuf,
     /// The verdict file in `folder`, followed by any below it.
@@ -117,7 +117,7 @@ impl ReviewSite {
                 match parse_verdict(request, &findings[index]) {
                     Ok(verdict) => {
                         let next = pages.next_link(target, index, verdict.resolution);
-                        // It must outdate a verdict in any merged file, and one saved just now.
+                        // The verdict must be newer than any merged one, and any saved meanwhile.
                         let verdict = pages.verdicts.postdate(verdict);
                         let add = |saved: &mut ReviewVerdicts| saved.add(saved.postdate(verdict));
                         ReviewVerdicts::update(&self.folder, add)?;

@@ -215,7 +215,7 @@ impl PageRenderer<'_> {
         html! {
             form id=(id) method="post" action=(self.finding_link(place)) {
                 input type="hidden" name="resolution" value=(is_resolution);
-                // Enter in the name field presses the first button, which would answer yes.
+                // Enter presses the first button, so a disabled one keeps it from answering yes.
                 button disabled hidden {}
                 textarea name="comment" rows="3" maxlength=(MAX_COMMENT_CHARS)
                     placeholder="Comment" aria-label="Comment" {

@@ -1,9 +1,10 @@
-//! Decides from its text whether an edit of C or C++ changes what the program does.
+//! Decides from its text whether an edit of C or C++ changes what the program does. Edits that do
+//! not, such as a fix's new comments, yield no accepted lines.
 
 use crate::bench::target::edit::SourceEdit;
 
 /// Words that start a statement which would otherwise look like a declaration.
-const STATEMENTS: [&str; 7] = [
+const STATEMENT_KEYWORDS: [&str; 7] = [
     "return",
     "goto",
     "delete",
@@ -39,10 +40,10 @@ pub fn classify(edit: &SourceEdit, source: &str) -> EditEffect {
     };
     let ends_name = |token: &&&str| matches!(**token, "," | ";");
     let names = |all: &[&str]| all.iter().filter(ends_name).count();
-    // A variable that gets another type or size may well be the fix.
-    let others_stay =
+    // Only adding or removing variables is harmless. A changed type or size may well be the fix.
+    let adds_or_removes_names =
         names(old) != names(new) && (is_subsequence(old, new) || is_subsequence(new, old));
-    match others_stay && only_declares(old) && only_declares(new) {
+    match adds_or_removes_names && only_declares(old) && only_declares(new) {
         true => EditEffect::Declarations,
         false => EditEffect::Code,
     }
@@ -57,7 +58,7 @@ fn only_declares(tokens: &[&str]) -> bool {
         statement.ends_with(&[";"])
             && statement.iter().all(is_plain)
             && is_word(statement[0])
-            && !STATEMENTS.contains(&statement[0])
+            && !STATEMENT_KEYWORDS.contains(&statement[0])
             && declarator.is_some_and(|token| is_word(token))
     })
 }
@@ -74,7 +75,7 @@ fn is_letter(character: char) -> bool {
 fn tokens(mut text: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
     while let Some(first) = text.chars().next() {
-        let (length, counts) = if text.starts_with("//") {
+        let (length, is_token) = if text.starts_with("//") {
             (text.find('\n'), false)
         } else if let Some(rest) = text.strip_prefix("/*") {
             (rest.find("*/").map(|at| at + 4), false)
@@ -92,7 +93,7 @@ fn tokens(mut text: &str) -> Vec<&str> {
             (Some(first.len_utf8()), !first.is_whitespace())
         };
         let (token, rest) = text.split_at(length.unwrap_or(text.len()));
-        tokens.extend(counts.then_some(token));
+        tokens.extend(is_token.then_some(token));
         text = rest;
     }
     tokens

@@ -63,7 +63,7 @@ fn locate_hunk(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
             Line::Insert(_) => None,
         })
         .collect();
-    // An empty range names the line before it.
+    // Unified diffs count lines from 1, but an empty range names the line before the insertion.
     let stated = hunk.old_range().start();
     let stated = stated.saturating_sub(usize::from(!old.is_empty()));
     (0..=source.len().checked_sub(old.len())?)
@@ -71,7 +71,6 @@ fn locate_hunk(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
         .min_by_key(|at| at.abs_diff(stated))
 }
 
-/// Says why a hunk fits nowhere in `file`.
 fn describe_misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String {
     let (file, line) = (file.display(), hunk.old_range().start());
     match locate_hunk(&hunk.reverse(), source) {
@@ -84,23 +83,23 @@ fn describe_misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String
     }
 }
 
-/// Returns one edit for each run of removed and added lines in a hunk that fits at `start`.
+/// Returns one edit for each group of adjacent changed lines in a hunk that fits at `start`.
 fn changes(hunk: &Hunk<'_, str>, source: &[&str], start: usize, file: &Path) -> Vec<SourceEdit> {
     let is_context = |line: &Line<'_, str>| matches!(line, Line::Context(_));
     let mut at = start;
     let mut edits = Vec::new();
-    for run in hunk.lines().chunk_by(|a, b| is_context(a) == is_context(b)) {
-        if is_context(&run[0]) {
-            at += run.len();
+    for group in hunk.lines().chunk_by(|a, b| is_context(a) == is_context(b)) {
+        if is_context(&group[0]) {
+            at += group.len();
             continue;
         }
-        let added: Vec<&str> = (run.iter())
+        let added: Vec<&str> = (group.iter())
             .filter_map(|line| match line {
                 Line::Insert(text) => Some(*text),
                 _ => None,
             })
             .collect();
-        let end = at + run.len() - added.len();
+        let end = at + group.len() - added.len();
         let (old, new) = (source[at..end].concat(), added.concat());
         edits.push(SourceEdit::new(file, at + 1, &old, &new));
         at = end;
@@ -124,7 +123,7 @@ pub fn root_cause(edits: &[SourceEdit], root: &Path, coverage: &LineCoverage) ->
         if lines.is_empty()
             && let Some(above) = code.range(..first).next_back()
             && let Some(below) = code.range(end..).next()
-            // Otherwise the edit lies between two functions.
+            // An insertion between two functions has no surrounding lines.
             && above.1.function == below.1.function
         {
             lines = vec![above, below];

@@ -22,20 +22,19 @@ use crate::console;
 use crate::engine::exec::{self, Options, Subject};
 use selection::FileSelection;
 
-const PACKED: &str = "source.tar.gz";
+const PACKED_SOURCE: &str = "source.tar.gz";
 const SCRIPT: &str = "build.sh";
 /// The folder in which a target is prepared. It is hidden, so that a catalog ignores leftovers.
-const STAGING: &str = ".new-target.partial";
+const STAGING_FOLDER: &str = ".new-target.partial";
 
 const REASONING: &str = "Derived from the fix: the lines that it changes, or the executable lines \
                          around what it inserts, leaving out those that the seed does not execute.";
 
-/// The user's arguments, from which a new target is made.
 pub struct TargetDraft {
     pub id: String,
     /// The buggy source: a folder or an archive.
     pub source: PathBuf,
-    /// Paths in the source that are stored although they would be left out.
+    /// The paths given with `--include`, which are stored even if `selection` would exclude them.
     pub included: Vec<PathBuf>,
     /// A shell command that builds the program inside the source.
     pub build: String,
@@ -49,10 +48,10 @@ pub struct TargetDraft {
 }
 
 impl TargetDraft {
-    /// Writes the target's folder in `parent`, whole or not at all, and returns its path.
+    /// Creates the target's folder in `parent` atomically, and returns its path.
     pub fn create(&self, parent: &Path, options: &Options) -> Result<PathBuf, Error> {
         let destination = parent.join(&self.id);
-        let hidden = parent.join(STAGING);
+        let hidden = parent.join(STAGING_FOLDER);
         WorkFolder::sweep(&hidden);
         self.validate(&destination)?;
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
@@ -61,7 +60,7 @@ impl TargetDraft {
         let staging = WorkFolder::take(&hidden, &self.id, console::monitor())?;
         // Another process may have made it while we waited.
         self.validate(&destination)?;
-        // Copies of private files lie here before they have their modes.
+        // Private files are copied here before their permissions are set, so others are kept out.
         restrict(staging.path())?;
         let dir = staging.path().join("target").join(&self.id);
         let seeds = dir.join("seeds");
@@ -88,8 +87,8 @@ impl TargetDraft {
         save(&manifest, &dir)?;
 
         let mut built = Target::load(&dir)?.build();
-        if let Err(Error::Build { advice: own, .. }) = &mut built {
-            own.push_str(advice);
+        if let Err(Error::Build { advice: text, .. }) = &mut built {
+            text.push_str(advice);
         }
 
         let subject = Subject::prepare(built?, seed, options.clone())?;
@@ -147,7 +146,11 @@ impl TargetDraft {
         let selection = FileSelection::new(&top, self, parent)?;
         // An archive from which nothing is left out keeps the hash that its publisher gives.
         let stays_whole = !metadata.is_dir() && selection.is_whole();
-        let file = if stays_whole { name } else { PACKED.into() };
+        let file = if stays_whole {
+            name
+        } else {
+            PACKED_SOURCE.into()
+        };
         let stored = dir.join(&file);
         if stays_whole {
             fs::copy(&self.source, &stored).io_context("copy", &self.source)?;
@@ -172,7 +175,7 @@ impl TargetDraft {
     fn manifest(&self, source: SourceTable, repair: Vec<SourceEdit>) -> TargetManifest {
         // The edited lines stand in for the accepted ones until the build shows which have code.
         let lines = (repair.iter()).map(|edit| format!("{}:{}", edit.file.display(), edit.line));
-        let suffix = self.crash.extension();
+        let extension = self.crash.extension();
         TargetManifest {
             schema: manifest::SCHEMA,
             bug: Bug {
@@ -193,7 +196,7 @@ impl TargetDraft {
             run: RunTable {
                 program: self.program.clone(),
                 args: self.args.clone(),
-                input_name: suffix.map(|suffix| format!("input.{}", suffix.display())),
+                input_name: extension.map(|extension| format!("input.{}", extension.display())),
             },
             reintroduce: Vec::new(),
             repair,

@@ -44,10 +44,10 @@ fn append(
     name: &Path,
 ) -> io::Result<()> {
     let path = selection.source.join(name);
-    if !path.is_symlink() || selection.leads_out(&path) {
+    if !path.is_symlink() || selection.is_external_link(&path) {
         return archive.append_path_with_name(&path, name);
     }
-    // An absolute link would lead from the target's build back into the user's own folder.
+    // Links are made relative. An absolute one would point back into the user's source folder.
     let destination = selection.destination(&path).ok_or(ErrorKind::NotFound)?;
     let to_top: PathBuf = name.components().skip(1).map(|_| "..").collect();
     let mut header = Header::new_gnu();

@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use crate::bench::target::{compile_regex, folder::is_code};
 
 /// The names under which tools and people keep credentials.
-const NAMES: &str = r"(?ix-u) ^(
+const SECRET_NAMES: &str = r"(?ix-u) ^(
       \.env(rc)? | \.env[._-].* | .*\.env
     | [._]netrc | \.git-credentials | \.npmrc | \.pypirc | \.pgpass | \.htpasswd | \.s3cfg | \.boto
     | \.vault-token | \.my\.cnf | \.[a-z]+_history | kubeconfig
@@ -20,7 +20,7 @@ const NAMES: &str = r"(?ix-u) ^(
 )$";
 
 /// Names that mark a secret only on a file, since a folder of source code may have them too.
-const FILE_NAMES: &str =
+const SECRET_FILE_NAMES: &str =
     r"(?i-u)^(\.?(credentials?|secrets?|token|passwords?|api[_-]?keys?)|\.[a-z]+env)$";
 
 /// The marks that editors, tools and people add to a file's name when they keep a copy of it.
@@ -29,10 +29,10 @@ const COPY_MARKS: &str = r"(?ix-u) ^\#
       | [._\ -](bak|bk|backup|orig|old|new|prev|save|saved|copy|tmp|sw[op])[0-9]* )+$";
 
 /// The suffixes of files that are checked in to show how the real file looks.
-const TEMPLATES: [&str; 4] = [".example", ".sample", ".template", ".dist"];
+const TEMPLATE_SUFFIXES: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 
 /// Private keys, and tokens whose issuers give them a prefix so that they can be found.
-const CONTENTS: &str = r#"(?x-u)
+const SECRET_CONTENTS: &str = r#"(?x-u)
       -----BEGIN\ [A-Z0-9\ ]*PRIVATE\ KEY(\ BLOCK)?----- (\r|\n|(\\r)?\\n["\s\\]*[A-Za-z0-9+/]{16})
     | PuTTY-User-Key-File-[0-9]:\ [a-z] | AGE-SECRET-KEY-1[A-Z0-9]{50}
     | \b(AKIA|ASIA)[A-Z2-7]{16}\b
@@ -48,23 +48,23 @@ const URL: &str = r#"(?-u)[a-z]://[^\s/:@"'<>]*:([^\s/@"'<>]+)@[\w\[]"#;
 const PLACEHOLDER: &str =
     r"(?i-u)^([$%{\[(].*|(my|your)?_?(pass(w(or)?d)?|pwd?|secret|token)|[x*.]+)$";
 
-/// Returns whether a file or a folder is named as secrets are.
+/// Returns whether the name suggests a secret or a backup copy of one, and not a template.
 pub fn has_secret_name(name: &str, is_folder: bool) -> bool {
-    static ANY: LazyLock<Regex> = LazyLock::new(|| compile_regex(NAMES));
-    static FILES: LazyLock<Regex> = LazyLock::new(|| compile_regex(FILE_NAMES));
+    static ANY: LazyLock<Regex> = LazyLock::new(|| compile_regex(SECRET_NAMES));
+    static FILES: LazyLock<Regex> = LazyLock::new(|| compile_regex(SECRET_FILE_NAMES));
     static COPY: LazyLock<Regex> = LazyLock::new(|| compile_regex(COPY_MARKS));
     let original = COPY.replace_all(name.as_bytes(), &b""[..]);
     // Vim hides its copy with a dot in front.
     let unhidden = (original.strip_prefix(b".")).filter(|_| original.len() < name.len());
     let is_secret = |name: &[u8]| ANY.is_match(name) || (!is_folder && FILES.is_match(name));
-    !(TEMPLATES.iter()).any(|suffix| original.ends_with(suffix.as_bytes()))
+    !(TEMPLATE_SUFFIXES.iter()).any(|suffix| original.ends_with(suffix.as_bytes()))
         && (is_secret(name.as_bytes()) || is_secret(&original) || unhidden.is_some_and(is_secret))
 }
 
 /// Returns whether the contents of the file at `path` hold a private key, a token or a URL with a
-/// password. Source code may hold such a URL, since code that parses URLs is full of examples.
+/// password. Such URLs are allowed in source code, since URL parsers are full of examples.
 pub fn holds_secret(path: &Path, contents: &[u8]) -> bool {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile_regex(CONTENTS));
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile_regex(SECRET_CONTENTS));
     static URLS: LazyLock<Regex> = LazyLock::new(|| compile_regex(URL));
     static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| compile_regex(PLACEHOLDER));
     let mut urls = URLS.captures_iter(contents);

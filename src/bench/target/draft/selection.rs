@@ -20,12 +20,11 @@ const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];
 /// The most names that are listed for one reason. More would bury the other reasons.
 const MAX_LISTED: usize = 20;
 
-/// The reason why a file or a folder is left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ExclusionReason {
     Secret,
     OwnerOnly,
-    LeadsOut,
+    ExternalLink,
     Ignored,
     /// `make` would reuse the file, whatever flags it was compiled with.
     Compiled,
@@ -37,7 +36,7 @@ impl ExclusionReason {
         match self {
             Self::Secret => "may hold secrets",
             Self::OwnerOnly => "only their owner can read",
-            Self::LeadsOut => "are links that lead out of the source",
+            Self::ExternalLink => "are links that lead out of the source",
             Self::Ignored => "git ignores",
             Self::Compiled => "are compiled",
             Self::VersionControl => "belong to version control",
@@ -92,7 +91,8 @@ impl FileSelection {
             selection: empty(),
         };
         walk.visit(&source)?;
-        // Permissions mean nothing if they exclude every file, as they can in an unknown language.
+        // If no file was taken, retry without the permission rule. `is_mostly_private` misses a
+        // strict umask when it does not recognise the language's file extensions.
         if walk.files == 0 {
             (walk.checks_permissions, walk.selection) = (false, empty());
             walk.visit(&source)?;
@@ -119,11 +119,10 @@ impl FileSelection {
     /// Returns whether the selection is the source exactly as it is.
     pub fn is_whole(&self) -> bool {
         self.left_out.is_empty()
-            && !(self.paths.iter()).any(|name| self.leads_out(&self.source.join(name)))
+            && !(self.paths.iter()).any(|name| self.is_external_link(&self.source.join(name)))
     }
 
-    /// Returns whether `path` is a link to something outside the source.
-    pub fn leads_out(&self, path: &Path) -> bool {
+    pub fn is_external_link(&self, path: &Path) -> bool {
         path.is_symlink() && self.destination(path).is_none()
     }
 
@@ -135,7 +134,6 @@ impl FileSelection {
     }
 }
 
-/// The state of the walk over the source that makes a selection.
 struct SelectionWalk {
     targets: PathBuf,
     included: Vec<PathBuf>,
@@ -156,13 +154,14 @@ impl SelectionWalk {
             if console::is_interrupted() {
                 return Err(Error::Interrupted);
             }
-            // A link that the user includes gives way to what it leads to, if that lies outside.
-            let is_named = self.included.iter().any(|named| named.starts_with(&path));
-            let metadata = match is_named && self.selection.leads_out(&path) {
+            // An included link to something outside the source is dereferenced.
+            let is_included = self.included.iter().any(|named| named.starts_with(&path));
+            let metadata = match is_included && self.selection.is_external_link(&path) {
                 true => fs::metadata(&path),
                 false => fs::symlink_metadata(&path),
             };
             let metadata = metadata.io_context("read", &path)?;
+            // The output folder and our staging folder may lie inside the source.
             let is_ours = path == self.targets || file_name(&path).starts_with(".new-");
             if is_ours || !(metadata.is_dir() || metadata.is_file() || metadata.is_symlink()) {
                 continue;
@@ -198,23 +197,23 @@ impl SelectionWalk {
 
     /// Returns the reason to leave `path` out, if there is one.
     ///
-    /// A path that the user includes is always taken. Of what lies below it, that which is only
-    /// ignored or private is taken too.
+    /// An included path is always taken. Below an included folder, git-ignored and private files
+    /// are taken too, but secrets, compiled files and version control are not.
     fn exclusion_reason(
         &self,
         path: &Path,
         metadata: &Metadata,
     ) -> Result<Option<ExclusionReason>, Error> {
-        if metadata.is_symlink() && self.selection.leads_out(path) {
-            return Ok(Some(ExclusionReason::LeadsOut));
+        if metadata.is_symlink() && self.selection.is_external_link(path) {
+            return Ok(Some(ExclusionReason::ExternalLink));
         }
         if self.included.iter().any(|named| named.starts_with(path)) {
             return Ok(None);
         }
         let name = file_name(path);
-        let is_wanted = self.included.iter().any(|named| path.starts_with(named));
+        let is_below_included = self.included.iter().any(|named| path.starts_with(named));
         let is_ignored = !self.is_release && !self.unignored.contains(path);
-        // A folder is entered for the sake of one included file, but its others stay out.
+        // An excluded folder is entered to reach an included file, but its other files stay out.
         let parents = (path.ancestors().skip(1))
             .take_while(|folder| *folder != self.selection.source)
             .filter(|folder| !self.included.iter().any(|named| named == folder));
@@ -227,15 +226,16 @@ impl SelectionWalk {
             || lies_in(&|folder| secrets::has_secret_name(&file_name(folder), true))
         {
             Some(ExclusionReason::Secret)
-        } else if is_ignored && !is_wanted {
+        } else if is_ignored && !is_below_included {
             Some(ExclusionReason::Ignored)
         } else if self.checks_permissions
-            && !is_wanted
+            && !is_below_included
             && (self.is_private(metadata) || lies_in(&is_private))
         {
             Some(ExclusionReason::OwnerOnly)
         } else if metadata.is_file() && metadata.len() <= MAX_BYTES {
             let contents = fs::read(path).io_context("read", path)?;
+            // These are the magic numbers of ELF files and static libraries.
             match contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n") {
                 true => Some(ExclusionReason::Compiled),
                 false => secrets::holds_secret(path, &contents).then_some(ExclusionReason::Secret),
@@ -293,7 +293,8 @@ fn unignored(source: &Path, is_unpacked: bool) -> HashSet<PathBuf> {
         }
         paths
     };
-    // A repository around the source has no say if we unpacked it there, or if it ignores it all.
+    // An enclosing repository's rules do not apply to an archive that we unpacked there, nor if
+    // they ignore every file.
     let depth = if is_unpacked { 1 } else { usize::MAX };
     let mut folders = source.ancestors().take(depth);
     let is_in_repository = folders.any(|folder| folder.join(".git").exists());
