@@ -7,7 +7,7 @@ use std::path::Path;
 use super::{Error, Line};
 use crate::engine::exec::Runner;
 use crate::failure::Outcome;
-use crate::trace::{BlockEventKind, History, Node, ObservedValue, Trace, ValueSource};
+use crate::trace::{BlockEventKind, Node, ObservedValue, Trace, ValueHistory, ValueSource};
 
 /// Everything that one run did in the program's own code. [`Analysis::record`](super::Analysis::record)
 /// makes one. Its questions are answered from the record, so the program does not run again.
@@ -16,7 +16,7 @@ pub struct RecordedRun(Trace);
 /// A point in a recorded run: one execution of a line, or of a single instruction.
 #[derive(Clone)]
 pub struct Moment<'r> {
-    history: History<'r>,
+    history: ValueHistory<'r>,
     nodes: RangeInclusive<Node>,
 }
 
@@ -24,7 +24,7 @@ pub struct Moment<'r> {
 /// `name = value`.
 #[derive(Clone)]
 pub struct Value<'r> {
-    history: History<'r>,
+    history: ValueHistory<'r>,
     observed: ObservedValue,
 }
 
@@ -56,7 +56,7 @@ impl RecordedRun {
             .map_err(Error::failed)
     }
 
-    fn history(&self) -> History<'_> {
+    fn history(&self) -> ValueHistory<'_> {
         self.0.history().expect("the run was recorded with values")
     }
 
@@ -103,7 +103,7 @@ impl RecordedRun {
 }
 
 impl<'r> Moment<'r> {
-    fn at(history: History<'r>, node: Node) -> Self {
+    fn at(history: ValueHistory<'r>, node: Node) -> Self {
         let nodes = node..=node;
         Self { history, nodes }
     }

@@ -25,7 +25,7 @@ pub struct SearchPaths {
 /// An executable or shared library that has been read, but not yet analysed.
 pub struct Binary {
     pub path: PathBuf,
-    /// The file, with the symbols of its debug file if it was stripped of its own.
+    /// The parsed file. If it was stripped, it has the symbols of its separate debug file.
     pub elf: Elf,
     pub dwarf: Option<DwarfFiles>,
 }
@@ -45,7 +45,7 @@ impl Binary {
         let mut elf = read_elf(path)?;
         let dwarf = match elf.has_dwarf {
             true => Some(DwarfFiles::find(path, path, &elf, paths)),
-            false => candidates(path, &elf, paths).iter().find_map(|candidate| {
+            false => debug_paths(path, &elf, paths).iter().find_map(|candidate| {
                 let debug = read_elf(candidate).ok();
                 let debug = debug.filter(|debug| is_debug_file(debug, &elf))?;
                 let files = DwarfFiles::find(path, candidate, &debug, paths);
@@ -59,7 +59,7 @@ impl Binary {
 
     /// Returns the error to report if no code with line information is found in the binary.
     pub(super) fn missing_debug_info(&self, paths: &SearchPaths) -> Error {
-        let mut others = candidates(&self.path, &self.elf, paths).into_iter();
+        let mut others = debug_paths(&self.path, &self.elf, paths).into_iter();
         let stale = others.find(|other| *other != canonical(&self.path) && other.is_file());
         let (path, link) = (self.path.clone(), debug_link(&self.elf));
         match (stale, link) {
@@ -72,7 +72,7 @@ impl Binary {
 }
 
 impl DwarfFiles {
-    /// Finds the companions of the file `elf` at `path`, which holds the DWARF of `program`.
+    /// Finds the `dwz` and `dwp` files for `elf`, the file at `path` with the DWARF of `program`.
     fn find(program: &Path, path: &Path, elf: &Elf, paths: &SearchPaths) -> Self {
         let supplement = supplement_link(elf).and_then(|(name, id)| {
             let near = canonical(path).with_file_name("").join(name);
@@ -93,7 +93,7 @@ impl DwarfFiles {
 
 /// Returns the supplementary file's name and id, from GNU's section or from DWARF 5's (7.3.6).
 fn supplement_link(elf: &Elf) -> Option<(&Path, &[u8])> {
-    // DWARF 5's starts with a version and a flag, and has a length before the id.
+    // A NUL ends the name. DWARF 5 adds three bytes before the name, and a length before the id.
     let (link, gap) = match elf.section(".gnu_debugaltlink") {
         Some(link) => (link, 1),
         None => (elf.section(".debug_sup")?.get(3..)?, 2),
@@ -112,7 +112,7 @@ fn is_supplement(path: &Path, id: &[u8]) -> Option<bool> {
     }
 }
 
-/// Reads a file that another one names, and checks that its sections are safe to decompress.
+/// Reads a debug file whose path came from a binary, and refuses a decompression bomb.
 pub fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
     // A pipe or a device might never end.
     if !path.is_file() {
@@ -130,8 +130,8 @@ pub fn read_elf(path: &Path) -> Result<Elf, Error> {
     Elf::parse(bytes).map_err(|why| Error::Unreadable(path.into(), why))
 }
 
-/// Returns the paths at which a separate debug file may be: gdb's, and in the user's folders.
-fn candidates(path: &Path, elf: &Elf, paths: &SearchPaths) -> Vec<PathBuf> {
+/// Returns where a separate debug file may be: where gdb looks, and in the `--debug-dir` folders.
+fn debug_paths(path: &Path, elf: &Elf, paths: &SearchPaths) -> Vec<PathBuf> {
     let path = canonical(path);
     let mut found: Vec<PathBuf> = by_build_id(build_id(elf), paths).collect();
     let usual = path.with_added_extension("debug");
@@ -176,7 +176,7 @@ fn build_id(elf: &Elf) -> &[u8] {
     /// The size of the note's header: three words and "GNU\0".
     const NOTE_HEADER: usize = 16;
     let note = elf.section(".note.gnu.build-id").unwrap_or_default();
-    // The id is padded to a whole word, so its length is taken from the second.
+    // The id is padded, so its length is taken from the header's second word, `n_descsz`.
     let length = note.as_chunks().0.get(1).copied().map(u32::from_le_bytes);
     let id = note.get(NOTE_HEADER..NOTE_HEADER + length.unwrap_or(0) as usize);
     id.unwrap_or_default()

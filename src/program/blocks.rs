@@ -12,7 +12,7 @@ pub struct Block {
 
 /// Returns the module's blocks, in the order of their first addresses.
 pub fn find(module: &Module) -> Vec<Block> {
-    let (code, mut walk) = (&module.code, OwnWalk::default());
+    let (code, mut walk) = (&module.code, OwnInstructionWalk::default());
     let mut only_successor: Vec<Option<u32>> = vec![None; code.len()];
     let mut predecessors = vec![0u8; code.len()];
     for (index, summary) in code.iter().enumerate() {
@@ -51,14 +51,14 @@ pub fn find(module: &Module) -> Vec<Block> {
 
 /// A walk through ignored instructions to the program's own. It keeps its buffers between uses.
 #[derive(Default)]
-pub struct OwnWalk {
+pub struct OwnInstructionWalk {
     pending: Vec<usize>,
     /// Only jumps are remembered, since only they can lead to an instruction twice.
     jumps_seen: Vec<usize>,
     found: Vec<usize>,
 }
 
-impl OwnWalk {
+impl OwnInstructionWalk {
     /// Returns the first own instruction on each path from `starts`, in ascending order.
     pub fn first_own(
         &mut self,

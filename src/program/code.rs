@@ -16,8 +16,7 @@ pub struct Function {
     pub indices: Range<usize>,
     /// Whether this is a split-off part such as `f.cold`, which is jumped into and never called.
     pub is_cold: bool,
-    /// Whether an indirect jump may lead to another of the function's instructions, as in a
-    /// `switch`.
+    /// Whether an indirect jump may land inside the function, as that of a `switch` does.
     pub has_jump_table: bool,
     /// Whether it jumps to an undecoded part of itself, which may jump back into the original code.
     pub jumps_to_undecoded: bool,
@@ -30,8 +29,8 @@ pub struct Function {
 pub struct Disassembly {
     pub instructions: Vec<InstructionSummary>,
     pub functions: Vec<Function>,
-    /// Whether some function of the user's is left out.
-    pub has_gaps: bool,
+    /// Whether some of the user's functions were not decoded, so that their calls are unknown.
+    pub omits_user_functions: bool,
 }
 
 impl Deref for Disassembly {
@@ -48,8 +47,8 @@ impl DerefMut for Disassembly {
 }
 
 impl Disassembly {
-    /// Decodes `symbols`, which are sorted. One that overlaps another or cannot be moved is left
-    /// out, and so runs without probes.
+    /// Decodes `symbols`, which are sorted. A function that overlaps an earlier one or cannot be
+    /// relocated is left out, and so runs without probes.
     pub fn decode<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Self {
         let mut end = 0;
         let is_disjoint = |symbol: &&Symbol| {
@@ -78,7 +77,7 @@ impl Disassembly {
             });
             code.instructions.append(&mut summaries);
         }
-        code.has_gaps = code.functions.len() < symbols.len();
+        code.omits_user_functions = code.functions.len() < symbols.len();
         code.link(elf);
         hidden_edges::find(elf, &mut code);
         code
@@ -97,13 +96,11 @@ impl Disassembly {
         }
     }
 
-    /// Returns the index of the instruction that starts at `address`.
     pub fn index_of(&self, address: u64) -> Option<usize> {
         let found = self.binary_search_by_key(&address, |summary| summary.address);
         found.ok()
     }
 
-    /// Returns the index of the instruction that contains `address`.
     pub fn index_containing(&self, address: u64) -> Option<usize> {
         let after = self.partition_point(|summary| summary.address <= address);
         let index = after.checked_sub(1)?;
@@ -119,7 +116,6 @@ impl Disassembly {
         (self.functions).partition_point(|function| function.indices.end <= index)
     }
 
-    /// Returns the addresses that a function occupies.
     pub fn span_of(&self, function: &Function) -> Range<u64> {
         self[function.indices.start].address..self[function.indices.end - 1].end()
     }
@@ -162,8 +158,7 @@ impl Disassembly {
     }
 }
 
-/// Returns whether a symbol is a split-off part: gcc's `.cold`, or a basic-block section of
-/// clang's.
+/// Returns whether a symbol is a split-off part: gcc's `.cold`, or a clang basic-block section.
 pub fn is_split_part(symbol: &str) -> bool {
     let mut suffixes = symbol.split('.').skip(1);
     suffixes.any(|suffix| matches!(suffix, "cold" | "__part" | "eh"))

@@ -75,7 +75,7 @@ impl DebugSections {
             dwarf.sup = Some(load(path)?.into());
         }
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
-        // In a unit's own entry, 0 is the base of its range lists.
+        // In a unit's root entry, address 0 is the base of its range lists, and not discarded code.
         let headers = dwarf.units().map_while(Result::ok);
         let roots = headers.filter_map(|header| root_entry(&dwarf, &header));
         let discarded = Discarded::Outside(roots.collect());

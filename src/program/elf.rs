@@ -91,7 +91,7 @@ impl Elf {
             return Err(Unreadable::Damaged(why.to_owned()));
         }
         let (mut functions, mut data_names, thread_variables) = symbols(&file);
-        // Patches are written at these addresses, so a symbol outside the file must not survive.
+        // Function entries get patched, so drop any symbol that points outside the module.
         functions.retain(|function| span.contains(&function.range.start));
         let mut pointers = HashMap::new();
         let mut import_slots = HashSet::new();
@@ -163,7 +163,6 @@ impl Elf {
         Some(function.range.start)
     }
 
-    /// Returns the whole file.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -206,7 +205,6 @@ impl Elf {
         self.functions.split_at(next)
     }
 
-    /// Returns the name of the function that contains `address`.
     pub fn function_containing(&self, address: u64) -> Option<&str> {
         let function = self.split_functions(address).0.last()?;
         function.range.contains(&address).then_some(&function.name)
@@ -219,8 +217,8 @@ impl Elf {
         rest.take_while(move |symbol| symbol.range.start == address)
     }
 
-    /// Returns how many bytes of the function at `address` may be overwritten: all up to the next.
-    pub fn room(&self, address: u64) -> u64 {
+    /// Returns how many bytes a patch may overwrite at a function's start: all up to the next one.
+    pub fn patchable_bytes(&self, address: u64) -> u64 {
         let next = self.split_functions(address).1.first();
         let own_end = || self.functions_at(address).map(|own| own.range.end).max();
         let end = next.map(|next| next.range.start).or_else(own_end);
@@ -290,17 +288,20 @@ fn sections(file: &elf::Elf) -> Vec<ElfSection> {
     file.section_headers.iter().map(section).collect()
 }
 
-/// Returns the functions, variables and thread-local variables, from the exports if stripped.
+/// Returns the functions, variables and thread-locals. A stripped file gives only its exports.
 fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) {
-    let (mut functions, mut variables, mut locals) = (Vec::new(), HashMap::new(), Vec::new());
+    let (mut functions, mut variables, mut thread_locals) =
+        (Vec::new(), HashMap::new(), Vec::new());
     let (table, names) = match file.syms.is_empty() {
         true => (&file.dynsyms, &file.dynstrtab),
         false => (&file.syms, &file.strtab),
     };
     // An executable's thread-local block ends at the thread pointer.
     let mut headers = file.program_headers.iter();
-    let block = headers.find(|header| header.p_type == program_header::PT_TLS);
-    let block = block.and_then(|tls| tls.p_memsz.checked_next_multiple_of(tls.p_align.max(1)));
+    let tls_header = headers.find(|header| header.p_type == program_header::PT_TLS);
+    let tls_size =
+        tls_header.and_then(|tls| tls.p_memsz.checked_next_multiple_of(tls.p_align.max(1)));
+    // Section index 0 is `SHN_UNDEF`, which marks an import.
     for symbol in table.iter().filter(|symbol| symbol.st_shndx != 0) {
         let name = names.get_at(symbol.st_name).unwrap_or_default();
         let name = name.split('@').next().unwrap_or(name).to_owned();
@@ -309,15 +310,15 @@ fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) 
         match symbol.st_type() {
             sym::STT_FUNC if !range.is_empty() => functions.push(Symbol { name, range }),
             sym::STT_OBJECT => drop(variables.insert(symbol.st_value, name)),
-            sym::STT_TLS => locals.push(Symbol {
+            sym::STT_TLS => thread_locals.push(Symbol {
                 name,
-                range: from(symbol.st_value.wrapping_sub(block.unwrap_or(0))),
+                range: from(symbol.st_value.wrapping_sub(tls_size.unwrap_or(0))),
             }),
             _ => {}
         }
     }
     functions.sort_by(|a, b| (a.range.start, &a.name).cmp(&(b.range.start, &b.name)));
-    (functions, variables, locals)
+    (functions, variables, thread_locals)
 }
 
 #[cfg(test)]

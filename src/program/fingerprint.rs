@@ -12,8 +12,8 @@ use super::code::Function;
 use super::instruction::{Operands, constant_address};
 use super::{Elf, Flow, Module, Program};
 
-/// The number of pointers that are followed from the data that code refers to.
-const MAX_DEPTH: u8 = 3;
+/// The longest chain of pointers that is followed from the data that code refers to.
+const MAX_POINTER_DEPTH: u8 = 3;
 /// The number of bytes that are hashed of a constant that has no symbol and is not a string.
 const UNNAMED_BYTES: usize = 256;
 
@@ -33,7 +33,7 @@ impl<'a> Fingerprints<'a> {
             let symbols = file.symbols();
             for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data) {
                 let (start, name) = (symbol.address(), symbol.name().unwrap_or_default());
-                // gcc numbers the static variables of functions.
+                // gcc names a function's static variable `count.3`, and the number is unstable.
                 let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
                 variables.push((start..start.saturating_add(symbol.size()), name));
             }
@@ -64,7 +64,7 @@ impl<'a> Fingerprints<'a> {
             } else if let Some(address) = address_in(&module.elf, &instruction) {
                 // A sanitizer's own data holds line numbers, which any edit above would change.
                 if !summary.ignored {
-                    hash.update(&self.hash_data(address, MAX_DEPTH).to_le_bytes());
+                    hash.update(&self.hash_data(address, MAX_POINTER_DEPTH).to_le_bytes());
                 }
                 let immediate = instruction.try_immediate(1).ok();
                 let immediate = immediate.filter(|&value| value != address);
@@ -128,7 +128,7 @@ impl<'a> Fingerprints<'a> {
         hash.sum()
     }
 
-    /// Hashes a range of data, with what each pointer in it points to in the place of the pointer.
+    /// Hashes a range of data. A pointer contributes the hash of its target, and not its address.
     fn hash_contents(&mut self, range: Range<u64>, depth: u8) -> u32 {
         let (elf, mut hash) = (&self.module.elf, Crc::new());
         let size = range.end - range.start;
@@ -148,7 +148,7 @@ impl<'a> Fingerprints<'a> {
 }
 
 impl Program {
-    /// Returns the strings that the user's code refers to and that could be the names of variables.
+    /// Returns the short string constants that the code loads, such as the names it gives `getenv`.
     pub fn short_strings(&self) -> impl Iterator<Item = &[u8]> {
         self.modules.iter().flat_map(|module| {
             let summaries = module.code.iter().enumerate();
@@ -169,6 +169,7 @@ fn address_in(elf: &Elf, instruction: &Instruction) -> Option<u64> {
     if instruction.has_memory_operand() && instruction.is_ip_rel_memory_operand() {
         return Some(instruction.ip_rel_memory_address());
     }
+    // A plain constant can be an address only in a module that is not position-independent.
     constant_address(instruction).filter(|value| elf.span.start != 0 && elf.span.contains(value))
 }
 

@@ -1,5 +1,5 @@
-//! Finds the control flow that instructions do not spell out: the cases of indirect jumps, and
-//! jumps to code that was not decoded. Probes must keep the registers that such code may read.
+//! Finds control flow that decoding alone does not show: the targets (*cases*) of indirect jumps,
+//! and jumps to undecoded code. Probes must preserve the registers that such code may read.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -18,26 +18,26 @@ struct HiddenEdges {
     has_jump_table: bool,
     jumps_to_undecoded: bool,
     /// The additional registers that may be read after each of these instructions.
-    needs: Vec<(usize, Registers)>,
+    hidden_reads: Vec<(usize, Registers)>,
 }
 
 /// Completes the functions and instructions of `code`, whose direct jumps are already linked.
 pub fn find(elf: &Elf, code: &mut Disassembly) {
     let linked_parts = linked_parts(code);
-    let analyse = |number: usize| {
-        let others = linked_parts.get(&number).into_iter().flatten();
-        let parts = others.chain([&number]).map(|&n| &code.functions[n]);
+    let analyse = |part_index: usize| {
+        let others = linked_parts.get(&part_index).into_iter().flatten();
+        let parts = others.chain([&part_index]).map(|&n| &code.functions[n]);
         let parts = parts.collect();
-        SourceFunction { elf, code, parts }.analyse(&code.functions[number])
+        SourceFunction { elf, code, parts }.analyse(&code.functions[part_index])
     };
-    let numbers = (0..code.functions.len()).into_par_iter();
-    let all: Vec<HiddenEdges> = numbers.map(analyse).collect();
+    let part_indices = (0..code.functions.len()).into_par_iter();
+    let all: Vec<HiddenEdges> = part_indices.map(analyse).collect();
     for (function, found) in code.functions.iter_mut().zip(all) {
         for &case in &found.cases {
             code.instructions[case as usize].is_case = true;
         }
-        for (index, needs) in found.needs {
-            code.instructions[index].needs |= needs;
+        for (index, reads) in found.hidden_reads {
+            code.instructions[index].hidden_reads |= reads;
         }
         function.has_jump_table = found.has_jump_table;
         function.jumps_to_undecoded = found.jumps_to_undecoded;
@@ -48,12 +48,12 @@ pub fn find(elf: &Elf, code: &mut Disassembly) {
 /// Maps each part of a function that a compiler has split to the parts that it jumps to or from.
 fn linked_parts(code: &Disassembly) -> BTreeMap<usize, BTreeSet<usize>> {
     let mut linked_parts = BTreeMap::<usize, BTreeSet<usize>>::new();
-    for (number, function) in code.functions.iter().enumerate() {
+    for (part_index, function) in code.functions.iter().enumerate() {
         let targets = (function.indices.clone()).filter_map(|at| code.jump_target(at));
         for target in targets.filter(|target| !function.indices.contains(target)) {
             let other = code.function_index(target);
-            linked_parts.entry(number).or_default().insert(other);
-            linked_parts.entry(other).or_default().insert(number);
+            linked_parts.entry(part_index).or_default().insert(other);
+            linked_parts.entry(other).or_default().insert(part_index);
         }
     }
     linked_parts
@@ -86,11 +86,11 @@ impl SourceFunction<'_> {
         }
         let written: Registers = (self.summaries().map(|(_, summary)| summary.writes)).collect();
         let temporaries = written & Registers::TEMPORARY;
-        // An ordinary function follows the calling convention, but these may read any temporary.
+        // Ordinary callees obey the calling convention, but these may read r10 and r11.
         let is_unconventional = |name| is_split_part(name) || takes_temporaries(name);
         for (index, summary) in self.summaries() {
             let callee = || callee(self.elf, &instruction_at(self.elf, summary.address));
-            let needs = match summary.flow {
+            let reads = match summary.flow {
                 _ if summary.target.is_some() => continue,
                 Flow::IndirectJump if has_lost_cases => temporaries,
                 Flow::Call if callee().is_some_and(takes_temporaries) => temporaries,
@@ -101,15 +101,15 @@ impl SourceFunction<'_> {
                 _ => continue,
             };
             if part.indices.contains(&index) {
-                found.needs.push((index, needs));
+                found.hidden_reads.push((index, reads));
             }
         }
         found
     }
 
     /// Returns the likely targets of indirect jumps. Every constant address in the function is
-    /// tried as a label, a table of labels and a table of offsets, for as long as the entries land
-    /// on the function's instructions.
+    /// tried as a target, as a jump table of pointers, and as one of 32-bit offsets from the table.
+    /// A table is read for as long as its entries land on the function's instructions.
     fn cases(&self) -> Vec<u32> {
         let (elf, code) = (self.elf, self.code);
         let case_at = |address: u64| {
@@ -117,7 +117,7 @@ impl SourceFunction<'_> {
             let is_ours = self.contains(index) || code.function_of(index).is_cold;
             (is_ours && !code[index].is_entry).then_some(index as u32)
         };
-        // Cases that cannot occur may point just past the function.
+        // A table's entries for unreachable cases may point just past the function.
         let can_occur = |address: &u64| {
             let mut ends = self.parts.iter().map(|part| code.span_of(part).end);
             !ends.any(|end| end == *address) || case_at(*address).is_some()

@@ -22,7 +22,7 @@ impl Operands for Instruction {
 
     fn has_ordinary_address(&self) -> bool {
         let (base, index) = (self.memory_base(), self.memory_index());
-        // `movabs` has 64 bits of displacement, `xlat` an index of 8, and a gather a vector.
+        // Exclude `movabs` (64-bit displacement), `xlat` (8-bit index) and gathers (vector index).
         let is_far =
             base == Register::None && i32::try_from(self.memory_displacement64() as i64).is_err();
         !is_far && !base.is_gpr32() && (index == Register::None || index.is_gpr64())
@@ -51,13 +51,13 @@ pub fn is_high_byte(register: Register) -> bool {
 }
 
 pub fn instruction_at(elf: &Elf, address: u64) -> Instruction {
+    const MAX_INSTRUCTION_BYTES: usize = 15;
     let bytes = elf.bytes_at(address);
-    let bytes = &bytes[..bytes.len().min(15)];
+    let bytes = &bytes[..bytes.len().min(MAX_INSTRUCTION_BYTES)];
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()
 }
 
-/// Returns the name of the function that a call or jump goes to, directly or through the PLT or
-/// GOT.
+/// Returns the name of the target of a call or jump, which may go through the PLT or GOT.
 pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
     let through_slot = |jump: &Instruction| {
         let name = elf.data_names.get(&jump.ip_rel_memory_address())?;
@@ -67,7 +67,7 @@ pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
         return through_slot(instruction);
     }
     let target = instruction.near_branch_target();
-    // A sanitizer's interceptor has several names. The shortest is that of what it replaces.
+    // A sanitizer's interceptor has aliases, of which the shortest is the intercepted function.
     let aliases = elf.functions_at(target);
     if let Some(symbol) = aliases.min_by_key(|symbol| symbol.name.len()) {
         return Some(&symbol.name);

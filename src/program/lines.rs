@@ -15,7 +15,7 @@ use super::tools::is_rust_library;
 /// A line of the user's source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
-    /// The path that DWARF records, joined to its compilation folder and then mapped.
+    /// The path in DWARF, joined to its compilation folder and remapped by the source map.
     pub file: Arc<str>,
     pub line: u32,
     /// The demangled name of the innermost function, which may be an inlined one.
@@ -23,8 +23,7 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Returns whether the line is in a header of libc, libstdc++ or the compiler, or in Rust's
-    /// std.
+    /// Returns whether the line is in a libc, libstdc++ or compiler header, or in Rust's std.
     pub fn in_system_header(&self) -> bool {
         const FOLDERS: [&str; 5] = [
             "/usr/include/",
@@ -67,7 +66,7 @@ impl LineTable {
         rows.ok()?.next()?.2.file
     }
 
-    /// Returns the source lines of `address`, innermost first, without frames that have no line.
+    /// Returns the known lines of `address` and then of the calls through which it was inlined.
     pub fn frames(&mut self, elf: &Elf, address: u64) -> Vec<SourceLine> {
         let mut lines = Vec::new();
         let mut search = self.context.find_frames(address);

@@ -10,31 +10,31 @@ use super::summary::Flow;
 /// gcc's `-fipa-ra` keeps values in caller-saved registers across calls to functions that it can
 /// see, so a call or return is taken to need every register. Only r10 and r11 are exempt, and only
 /// in a module that never carries one of them into or out of a call.
-pub fn for_probes(code: &Disassembly) -> Vec<Registers> {
+pub fn live_before_each(code: &Disassembly) -> Vec<Registers> {
     let mut live = vec![Registers::NONE; code.len()];
-    // A caller that is left out may carry any register.
+    // A caller that was not decoded may keep a value in any register, so then none is exempt.
     let mut exempt = Registers::NONE;
-    if !code.has_gaps {
+    if !code.omits_user_functions {
         let needed = Registers::GENERAL - Registers::TEMPORARY;
         solve(code, &mut live, |index, after| {
             transfer(code, index, after, needed, needed)
         });
-        exempt = Registers::TEMPORARY - carried(code, &live);
+        exempt = Registers::TEMPORARY - live_across_calls(code, &live);
     }
     // The reads of undecoded code are only a guess, so they are added in a second pass. In the
     // first, one such guess would make r10 and r11 look carried throughout the module.
-    let has_hidden_reads = code.iter().any(|summary| !summary.needs.is_empty());
+    let has_hidden_reads = code.iter().any(|summary| !summary.hidden_reads.is_empty());
     if exempt != Registers::TEMPORARY || has_hidden_reads {
         let needed = Registers::GENERAL - exempt;
         solve(code, &mut live, |index, after| {
-            transfer(code, index, after, needed, needed) | code[index].needs
+            transfer(code, index, after, needed, needed) | code[index].hidden_reads
         });
     }
     live
 }
 
 /// Returns the registers that are live on entry to any function, or on return from one.
-fn carried(code: &Disassembly, live: &[Registers]) -> Registers {
+fn live_across_calls(code: &Disassembly, live: &[Registers]) -> Registers {
     let mut carried = Registers::NONE;
     for (index, summary) in code.iter().enumerate() {
         if summary.is_entry {
@@ -59,7 +59,7 @@ pub fn ignore_unused(code: &mut Disassembly) {
         if summary.ignored || unused(code, index, after) {
             return after - summary.writes;
         }
-        // A byte written and then read is not a use of what the register held before.
+        // Unlike for probes, a write to part of a register counts as killing all of it.
         let after = match summary.reads.intersects(Registers::FLAGS) {
             true => after,
             false => after - summary.writes,
@@ -83,22 +83,22 @@ pub fn live_after(code: &Disassembly, live: &[Registers], index: usize) -> Regis
     code.successors(index).map(|next| live[next]).collect()
 }
 
-/// Returns what is live before an instruction, given what is live `after` it and what a callee
-/// (`call`) and the caller (`exit`) are taken to read.
+/// Returns what is live before an instruction, given what is live `after` it, what any callee is
+/// assumed to read, and what the caller is assumed to read once the function exits.
 fn transfer(
     code: &Disassembly,
     index: usize,
     after: Registers,
-    call: Registers,
-    exit: Registers,
+    call_reads: Registers,
+    exit_reads: Registers,
 ) -> Registers {
     let summary = &code[index];
     let needed = match summary.flow {
         // afl-gcc puts calls between a comparison and its branch, and they keep the flags.
-        Flow::Call => call | (after & Registers::FLAGS),
-        Flow::Return | Flow::Trap => exit,
-        Flow::IndirectJump => after | call,
-        flow if flow.is_direct_jump() && code.jump_target(index).is_none() => after | call,
+        Flow::Call => call_reads | (after & Registers::FLAGS),
+        Flow::Return | Flow::Trap => exit_reads,
+        Flow::IndirectJump => after | call_reads,
+        flow if flow.is_direct_jump() && code.jump_target(index).is_none() => after | call_reads,
         Flow::Next if !summary.falls_through => Registers::ALL,
         _ => after - summary.kills,
     };

@@ -3,8 +3,8 @@
 //! program.
 //!
 //! A [`Program`] has a [`Module`] for the executable and for each shared library with debug
-//! information. An instruction is the program's *own* unless it is *ignored*, as padding and the
-//! inline checks of sanitizers and fuzzers are. Only own instructions are probed and ranked.
+//! information. An instruction in one is *ignored* if it is padding or an inline check of a
+//! sanitizer or fuzzer. Any other is an *own* instruction, and only those are probed and ranked.
 
 mod binary;
 mod blocks;
@@ -79,7 +79,8 @@ pub enum Error {
     TooLarge(PathBuf),
 }
 
-/// A link-time address in one module. Module 0 is the executable, and the rest are its libraries.
+/// A location in the program. Module 0 is the executable, and the rest are its libraries. `offset`
+/// is the link-time virtual address, as `objdump` prints it, and not a file offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     pub module: u32,
@@ -126,8 +127,8 @@ impl Program {
         Self::new(Binary::read(path, &paths)?, &[], &paths)
     }
 
-    /// Keeps only the functions that start at these addresses. The others will run without probes,
-    /// as a library without debug information does.
+    /// Keeps only the functions that start at these addresses, which must be analysed ones. The
+    /// others will run without probes, as a library without debug information does.
     pub fn restricted_to(self, kept: &HashSet<Address>) -> Self {
         let restrict = |whole: Module| {
             let module = whole.id;
@@ -151,7 +152,6 @@ impl Program {
         }
     }
 
-    /// Returns the executable's path.
     pub fn path(&self) -> &Path {
         &self.modules[0].path
     }
@@ -188,8 +188,7 @@ impl Program {
             .get_or_init(|| self.modules.iter().flat_map(blocks::find).collect())
     }
 
-    /// Returns the values that probes can record, which are found on first use. The index is the
-    /// id.
+    /// Returns the values that probes can record, found on first use. A site's index is its id.
     pub fn sites(&self) -> &[Site] {
         self.sites.get_or_init(|| {
             let mut all = Vec::new();
@@ -224,15 +223,13 @@ impl Program {
         }
     }
 
-    /// Returns the own instruction that follows the sanitizer's check at `address`, if it is in
-    /// one.
+    /// If `address` is in a sanitizer's check, returns the own instruction that follows the check.
     pub fn after_sanitizer_check(&self, address: Address) -> Option<Address> {
         let (module, index) = self.locate(address)?;
         Some(module.address_of(sanitizer::after_check(&module.code, index)?))
     }
 
-    /// Returns the module that holds the instruction at `address`, and the instruction's index
-    /// there.
+    /// Returns the module of the instruction that starts at `address`, and the instruction's index.
     pub fn locate(&self, address: Address) -> Option<(&Module, usize)> {
         let module = self.modules.get(address.module as usize)?;
         Some((module, module.code.index_of(address.offset)?))

@@ -18,8 +18,9 @@ use super::{
 };
 use crate::base::sync::lock;
 
-/// The largest module that is accepted, since all of it must lie within 2 GB of its probed copy.
-const MAX_SPAN: u64 = 1 << 30;
+/// A module and its probed copy must reach each other with rel32 displacements, which span 2 GiB.
+/// This limit leaves half of that for the copy.
+const MAX_SPAN_BYTES: u64 = 1 << 30;
 
 /// An executable or shared library. Its methods identify an instruction by its index in `code`.
 pub struct Module {
@@ -31,16 +32,17 @@ pub struct Module {
     /// The registers that are live before each instruction.
     pub live: Vec<Registers>,
     pub(super) dwarf: Option<DebugSections>,
-    pub(super) names: NameCache,
+    pub(super) name_cache: NameCache,
     /// The line table. An executable may lack one, if its libraries have debug information.
     lines: Option<Mutex<LineTable>>,
 }
 
 impl Module {
-    /// Decodes and analyses the binary's functions that have source lines and are not a runtime's.
+    /// Decodes and analyses the functions that have source lines, except for those of a sanitizer,
+    /// fuzzer or language runtime that is linked in.
     pub fn new(id: u32, binary: Binary, paths: &SearchPaths) -> Result<Self, Error> {
         let Binary { path, elf, dwarf } = binary;
-        if elf.span.end - elf.span.start > MAX_SPAN {
+        if elf.span.end - elf.span.start > MAX_SPAN_BYTES {
             return Err(Error::TooLarge(path));
         }
         let damaged = |why: String| Error::Unreadable(path.clone(), Unreadable::Damaged(why));
@@ -48,33 +50,34 @@ impl Module {
         let dwarf = dwarf.transpose().map_err(damaged)?;
         let lines = (dwarf.clone()).map(|sections| LineTable::new(sections, paths));
         let lines = lines.transpose().map_err(damaged)?;
-        let is_users = |function: &&Symbol| {
+        let is_user_code = |function: &&Symbol| {
             let file = (lines.as_ref()).and_then(|lines| lines.first_file(&function.range));
             file.is_some_and(|file| !tools::is_runtime_function(&function.name, file))
         };
-        let mut code = Disassembly::decode(&elf, elf.functions.iter().filter(is_users));
-        sanitizer::mark(&elf, &mut code);
+        let mut code = Disassembly::decode(&elf, elf.functions.iter().filter(is_user_code));
+        sanitizer::mark_ignored(&elf, &mut code);
         Ok(Self {
             id,
             path,
-            live: liveness::for_probes(&code),
+            live: liveness::live_before_each(&code),
             elf,
             code,
             dwarf,
-            names: NameCache::default(),
+            name_cache: NameCache::default(),
             lines: lines.map(Mutex::new),
         })
     }
 
-    /// Analyses the module again, with only the functions whose start address `is_kept`.
+    /// Analyses the module again, with only the functions whose start address `is_kept` accepts. It
+    /// must accept only functions that `new` kept, since that filter is not applied again.
     pub fn restricted_to(mut self, is_kept: impl Fn(u64) -> bool) -> Self {
         let functions = self.elf.functions.iter();
         let kept = functions.filter(|function| is_kept(function.range.start));
         self.code = Disassembly::decode(&self.elf, kept);
-        self.code.has_gaps = true;
-        sanitizer::mark(&self.elf, &mut self.code);
-        self.live = liveness::for_probes(&self.code);
-        self.names = NameCache::default();
+        self.code.omits_user_functions = true;
+        sanitizer::mark_ignored(&self.elf, &mut self.code);
+        self.live = liveness::live_before_each(&self.code);
+        self.name_cache = NameCache::default();
         self
     }
 
@@ -82,7 +85,7 @@ impl Module {
     /// recorded them. gcc does by default, and clang with `-grecord-command-line`.
     pub fn compiler_flags(&self) -> BTreeSet<String> {
         let mut producers = Vec::from_iter(self.dwarf.iter().flat_map(DebugSections::producers));
-        // A sanitizer links in a file of its own, which was compiled without it.
+        // A sanitizer's runtime adds an unsanitized compilation unit, whose flags do not count.
         let is_sanitized = |producer: &String| producer.contains("-fsanitize=");
         if producers.iter().any(is_sanitized) {
             producers.retain(is_sanitized);
@@ -92,7 +95,6 @@ impl Module {
         flags.map(str::to_owned).collect()
     }
 
-    /// Returns the address of the instruction at `index`.
     pub fn address_of(&self, index: usize) -> Address {
         let (module, offset) = (self.id, self.code[index].address);
         Address { module, offset }
@@ -112,11 +114,12 @@ impl Module {
         &self.elf.bytes_at(self.code[index].address)[..self.code[index].length.into()]
     }
 
+    /// Returns the registers that are live after an instruction, counting undecoded code's reads.
     pub fn live_after(&self, index: usize) -> Registers {
-        liveness::live_after(&self.code, &self.live, index) | self.code[index].needs
+        liveness::live_after(&self.code, &self.live, index) | self.code[index].hidden_reads
     }
 
-    /// Maps each branch of the function around `index` to the instruction where its paths join.
+    /// Maps each branch of the function around `index` to its immediate post-dominator.
     pub fn post_dominators(&self, index: usize) -> HashMap<usize, usize> {
         post_dominators::find(&self.code, self.code.function_of(index))
     }
@@ -130,7 +133,7 @@ impl Module {
         !self.code.is_empty()
     }
 
-    /// Returns the source lines of a link-time address, innermost first.
+    /// Returns the source line of a link-time address, then the calls through which it was inlined.
     pub fn frames(&self, address: u64) -> Vec<SourceLine> {
         let lines = self.lines.as_ref();
         lines.map_or_else(Vec::new, |lines| lock(lines).frames(&self.elf, address))

@@ -17,8 +17,7 @@ pub fn find(code: &Disassembly, function: &Function) -> HashMap<usize, usize> {
         let mut next = Vec::from_iter(code.successors(first + node));
         next.retain(|index| function.indices.contains(index));
         next.iter_mut().for_each(|index| *index -= first);
-        // A sanitizer's report does not count as an exit, or every checked access would be a
-        // branch.
+        // A sanitizer's report is no exit, or nothing after a check could post-dominate.
         next.extend((next.is_empty() && !code[first + node].ignored).then_some(exit));
         next
     };
@@ -28,22 +27,23 @@ pub fn find(code: &Disassembly, function: &Function) -> HashMap<usize, usize> {
         next.iter().for_each(|&next| predecessors[next].push(node));
     }
     // Number the nodes in the postorder of a depth-first search backwards from the exit.
-    let (mut order, mut number) = (Vec::new(), vec![UNSEEN; exit + 1]);
+    let (mut order, mut postorder_index) = (Vec::new(), vec![UNSEEN; exit + 1]);
     let mut path = vec![exit];
-    number[exit] = 0;
+    postorder_index[exit] = 0;
     while let Some(&node) = path.last() {
         match predecessors[node].pop() {
-            Some(before) if number[before] == UNSEEN => {
-                number[before] = 0;
+            Some(before) if postorder_index[before] == UNSEEN => {
+                postorder_index[before] = 0;
                 path.push(before);
             }
             Some(_) => {}
             None => {
-                number[node] = order.len();
+                postorder_index[node] = order.len();
                 order.extend(path.pop());
             }
         }
     }
+    // `join` holds each node's immediate post-dominator so far, and is iterated to a fixed point.
     let mut join = vec![UNSEEN; exit + 1];
     join[exit] = exit;
     let mut changed = true;
@@ -51,7 +51,7 @@ pub fn find(code: &Disassembly, function: &Function) -> HashMap<usize, usize> {
         for &node in order.iter().rev().skip(1) {
             let intersect = |mut a: usize, mut b: usize| {
                 while a != b {
-                    match number[a] < number[b] {
+                    match postorder_index[a] < postorder_index[b] {
                         true => a = join[a],
                         false => b = join[b],
                     }

@@ -1,6 +1,6 @@
 //! Recognises the inline code of sanitizers and fuzzers, and marks it as ignored.
 //!
-//! Some instructions give themselves away, such as a read of shadow memory or a call that reports
+//! Some instructions are recognisable alone, such as a read of shadow memory or a call that reports
 //! an error. From these the mark spreads along data and control flow. A mistake costs only a probe
 //! too many or too few, because every instruction is copied either way.
 
@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use iced_x86::{Instruction, Mnemonic};
 use rayon::prelude::*;
 
-use super::blocks::OwnWalk;
+use super::blocks::OwnInstructionWalk;
 use super::code::Disassembly;
 use super::elf::Elf;
 use super::instruction::{Operands, callee, constant_address, instruction_at};
@@ -20,12 +20,12 @@ use super::tools::{self, ToolData};
 
 /// AddressSanitizer keeps the state of address `a` at `(a >> 3) + SHADOW_OFFSET`.
 const SHADOW_OFFSET: u64 = 0x7fff_8000;
-/// The words that are stored at the base of a frame with redzones, on entry and on return.
+/// The words that AddressSanitizer stores at the base of a stack frame, on entry and on return.
 pub const ASAN_FRAME_MAGIC: u64 = 0x41b5_8ab3;
-const RETIRED_FRAME: u64 = 0x45e0_360e;
+const RETIRED_FRAME_MAGIC: u64 = 0x45e0_360e;
 
 /// The number of instructions that are searched on each side of a check's branch.
-const MAX_STRAIGHT: usize = 48;
+const MAX_PATH_INSTRUCTIONS: usize = 48;
 
 /// Returns whether a function is the destructor that AddressSanitizer adds to each file. In gcc's
 /// name, 99 is the priority.
@@ -41,7 +41,7 @@ pub fn reported_access_size(name: &str) -> Option<u32> {
     Some(size.trim_end_matches("_noabort").parse().unwrap_or(0))
 }
 
-/// What a single instruction shows of belonging to a sanitizer.
+/// The evidence, in one instruction alone, that it belongs to a sanitizer or a fuzzer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Hint {
     None,
@@ -53,20 +53,21 @@ enum Hint {
     },
     /// The instruction calls any other function of the sanitizer's runtime.
     Helper,
-    /// The instruction starts the choice between the real stack and a fake one.
+    /// The instruction starts the choice between the real stack and AddressSanitizer's fake stack,
+    /// which serves to detect use after return.
     FrameChoice,
     /// The instruction is `>> 3` or `& 7`, which finds an address's 8-byte granule or its offset in
-    /// it. The program may do the same for reasons of its own.
+    /// it. The user's code may do the same, so this is weak evidence.
     Granule,
     /// The instruction stores [`ASAN_FRAME_MAGIC`].
     LiveFrame,
-    /// The instruction stores [`RETIRED_FRAME`].
+    /// The instruction stores [`RETIRED_FRAME_MAGIC`].
     RetiredFrame,
     Nop,
 }
 
 /// Marks the sanitizer's instructions, and padding, as ignored.
-pub fn mark(elf: &Elf, code: &mut Disassembly) {
+pub fn mark_ignored(elf: &Elf, code: &mut Disassembly) {
     let data = ToolData::find(elf);
     let decode = |summary: &InstructionSummary| instruction_at(elf, summary.address);
     let instructions = code.par_iter().map(decode);
@@ -98,25 +99,26 @@ pub fn mark(elf: &Elf, code: &mut Disassembly) {
     };
     for (index, &hint) in hints.iter().enumerate() {
         match hint {
-            Hint::FrameChoice => marker.prologue(index),
-            Hint::RetiredFrame => marker.epilogue_after(index),
+            Hint::FrameChoice => marker.mark_prologue(index),
+            Hint::RetiredFrame => marker.mark_epilogue_after(index),
             _ => {}
         }
     }
     for index in 0..hints.len() {
-        marker.guard(index);
+        marker.mark_guard(index);
     }
     for index in 0..hints.len() {
-        marker.slow_path(index);
-        marker.granule(index);
+        marker.mark_slow_path(index);
+        marker.mark_granule(index);
     }
     liveness::ignore_unused(code);
 }
 
 /// Returns the own instruction that would have run next, had the check around `index` passed.
 pub fn after_check(code: &Disassembly, index: usize) -> Option<usize> {
-    const MAX_REPORT: usize = 16;
-    let leads_here = |side| (code.straight_line(side).take(MAX_REPORT)).any(|at| at == index);
+    const MAX_REPORT_INSTRUCTIONS: usize = 16;
+    let leads_here =
+        |side| (code.straight_line(side).take(MAX_REPORT_INSTRUCTIONS)).any(|at| at == index);
     let is_guard = |&at: &usize| {
         code[at].ignored && code[at].flow == Flow::Branch && code.successors(at).any(leads_here)
     };
@@ -125,7 +127,10 @@ pub fn after_check(code: &Disassembly, index: usize) -> Option<usize> {
         Flow::Call => code.function_of(index).indices.clone().find(is_guard)?,
         _ => index,
     };
-    OwnWalk::default().first_own(code, [start]).first().copied()
+    OwnInstructionWalk::default()
+        .first_own(code, [start])
+        .first()
+        .copied()
 }
 
 fn find_hint(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Hint {
@@ -156,7 +161,7 @@ fn find_hint(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Hint {
     };
     match (instruction.mnemonic(), instruction.try_immediate(1).ok()) {
         (Mnemonic::Mov, Some(ASAN_FRAME_MAGIC)) => Hint::LiveFrame,
-        (Mnemonic::Mov, Some(RETIRED_FRAME)) => Hint::RetiredFrame,
+        (Mnemonic::Mov, Some(RETIRED_FRAME_MAGIC)) => Hint::RetiredFrame,
         (Mnemonic::Shr, Some(3)) | (Mnemonic::And, Some(7)) => Hint::Granule,
         (Mnemonic::Add, _) if adds_offset() => Hint::Shadow,
         _ => Hint::None,
@@ -229,10 +234,9 @@ struct CheckMarker<'a> {
 impl CheckMarker<'_> {
     /// Returns a bounded [`Disassembly::straight_line`] from `start`.
     fn straight(&self, start: usize) -> impl Iterator<Item = usize> {
-        self.code.straight_line(start).take(MAX_STRAIGHT)
+        self.code.straight_line(start).take(MAX_PATH_INSTRUCTIONS)
     }
 
-    /// Returns whether control has only one way into the instruction.
     fn has_one_predecessor(&self, index: usize) -> bool {
         self.predecessors[index] == 1
     }
@@ -249,7 +253,7 @@ impl CheckMarker<'_> {
     }
 
     /// Marks the branches between the start of the choice of a stack and the frame's first use.
-    fn prologue(&mut self, start: usize) {
+    fn mark_prologue(&mut self, start: usize) {
         const MAX_VISITED: usize = 256;
         let (mut seen, mut pending) = (HashSet::from([start]), vec![start]);
         while let Some(index) = pending.pop() {
@@ -265,14 +269,14 @@ impl CheckMarker<'_> {
     }
 
     /// Marks the branch by which clang tests whether the frame it has just retired was fake.
-    fn epilogue_after(&mut self, start: usize) {
+    fn mark_epilogue_after(&mut self, start: usize) {
         let after = self.straight(start).skip(1);
         let unjoined = after.take_while(|&at| self.has_one_predecessor(at));
         self.ignore(self.branches_among(unjoined));
     }
 
-    /// Marks a branch that leads straight to a report or, under gcc, to a frame's retirement.
-    fn guard(&mut self, branch: usize) {
+    /// Marks a branch that leads straight to a report or, under gcc, to a [`Hint::RetiredFrame`].
+    fn mark_guard(&mut self, branch: usize) {
         if self.code[branch].flow != Flow::Branch {
             return;
         }
@@ -284,7 +288,7 @@ impl CheckMarker<'_> {
             if matches!(self.hints[last], Hint::Report { .. }) {
                 marked.extend(path.into_iter().chain([branch]));
             } else if path.iter().take(4).any(retires) {
-                // If clang's test follows the retiring, this branch is the program's own.
+                // If clang's fake-stack test follows the store, this branch is the user's.
                 let tests_afterwards = self.code[last].flow == Flow::Branch
                     && self.code[last].ignored
                     && path[1..].iter().all(|&at| self.has_one_predecessor(at));
@@ -296,7 +300,7 @@ impl CheckMarker<'_> {
 
     /// Marks a granule computation that feeds a check, directly or after one adjustment. Liveness
     /// alone would miss it whenever its register could be an argument of the next call.
-    fn granule(&mut self, start: usize) {
+    fn mark_granule(&mut self, start: usize) {
         let code = &*self.code;
         if self.hints[start] != Hint::Granule || !code[start].pure {
             return;
@@ -320,7 +324,7 @@ impl CheckMarker<'_> {
     }
 
     /// Marks a check's second half, for a partly addressable granule, and the jump back.
-    fn slow_path(&mut self, branch: usize) {
+    fn mark_slow_path(&mut self, branch: usize) {
         let code = &*self.code;
         if code[branch].flow != Flow::Branch || !code[branch].ignored {
             return;

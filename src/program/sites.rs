@@ -25,14 +25,14 @@ pub enum SiteKind {
     Store,
     /// The memory operand of a comparison.
     Compared,
-    /// The status flags that the instruction defines, in their RFLAGS positions, if any is read
-    /// later.
+    /// The status flags that the instruction defines, in their RFLAGS positions, if any is live.
     Flags,
 }
 
 /// Returns the sites of the instruction at `index`.
 pub fn find(module: &Module, index: usize) -> impl Iterator<Item = Site> + use<> {
     let (summary, address) = (&module.code[index], module.address_of(index));
+    const FLAGS_BYTES: u8 = 2;
     let mut found = [None, None];
     if !summary.ignored
         && summary.flow == Flow::Next
@@ -40,7 +40,7 @@ pub fn find(module: &Module, index: usize) -> impl Iterator<Item = Site> + use<>
     {
         let flags_are_read =
             (summary.writes & module.live_after(index)).intersects(Registers::FLAGS);
-        let flags = flags_are_read.then_some((SiteKind::Flags, 2));
+        let flags = flags_are_read.then_some((SiteKind::Flags, FLAGS_BYTES));
         found = [value(summary, &module.instruction(index)), flags];
     }
     let site = move |(kind, width)| Site {
@@ -73,7 +73,7 @@ fn value(summary: &InstructionSummary, instruction: &Instruction) -> Option<(Sit
                 _ => Register::EAX,
             })
         }
-        _ if is_fixed(summary, instruction) => None,
+        _ if loads_fixed_value(summary, instruction) => None,
         _ if instruction.op0_kind() == OpKind::Register => register(instruction.op0_register()),
         M::Mov | M::Movd | M::Movq | M::Xadd | M::Xchg => memory(SiteKind::Store),
         M::Add | M::Sub | M::Adc | M::Sbb | M::Inc | M::Dec | M::Neg => memory(SiteKind::Store),
@@ -84,7 +84,7 @@ fn value(summary: &InstructionSummary, instruction: &Instruction) -> Option<(Sit
 }
 
 /// Returns whether the instruction loads a register with a constant, or with a variable's address.
-fn is_fixed(summary: &InstructionSummary, instruction: &Instruction) -> bool {
+fn loads_fixed_value(summary: &InstructionSummary, instruction: &Instruction) -> bool {
     let frame = Registers::STACK_POINTER | Registers::containing(Register::RBP);
     match instruction.mnemonic() {
         _ if instruction.op0_kind() != OpKind::Register => false,

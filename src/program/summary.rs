@@ -56,25 +56,23 @@ pub struct InstructionSummary {
     pub target: Option<u32>,
     pub reads: Registers,
     pub writes: Registers,
-    /// The written registers of which nothing of the old value is left.
+    /// The registers that are overwritten in full, so that their old values are dead.
     pub kills: Registers,
     /// The registers that undecoded code may read afterwards, whatever the calling convention says.
-    pub needs: Registers,
+    pub hidden_reads: Registers,
 }
 
 impl InstructionSummary {
-    /// Returns the address just after the instruction.
     pub fn end(&self) -> u64 {
         self.address + u64::from(self.length)
     }
 
-    /// Returns whether this is one of the program's own conditional branches.
     pub fn is_own_branch(&self) -> bool {
         self.flow == Flow::Branch && !self.ignored
     }
 }
 
-/// Summarises a function's instructions. Returns `None` if a copy would not behave the same.
+/// Summarises a function's instructions. Returns `None` if the function cannot be relocated.
 pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<InstructionSummary>> {
     if elf.is_changed_by_loader(range) {
         return None;
@@ -102,7 +100,7 @@ pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<InstructionS
     let last = summaries.last_mut()?;
     // If control runs off the end of the function, any register may be read there.
     if std::mem::take(&mut last.falls_through) && last.flow != Flow::Call {
-        last.needs = Registers::ALL;
+        last.hidden_reads = Registers::ALL;
     }
     Some(summaries)
 }
@@ -152,6 +150,7 @@ fn summarise(
             writes |= register;
             pure &= used.register().is_gpr();
         }
+        // A 32-bit write clears the upper half, but a narrower one keeps the rest of the register.
         if used.access() == OpAccess::Write && used.register().size() >= 4 {
             kills |= register;
         }
@@ -176,6 +175,6 @@ fn summarise(
         reads,
         writes,
         kills,
-        needs: Registers::NONE,
+        hidden_reads: Registers::NONE,
     })
 }

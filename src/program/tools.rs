@@ -19,6 +19,7 @@ pub fn is_runtime_library(path: &Path) -> bool {
         libgcc_s libstdc++ libc++ libc++abi libunwind libasan libubsan liblsan libtsan libclang_rt";
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.split(['.', '-']).next().unwrap_or_default();
+    // glibc's `iconv` loads its character set converters from a folder called `gconv`.
     let is_converter = (path.parent()).is_some_and(|folder| folder.ends_with("gconv"));
     STEMS.split(' ').any(|known| known == stem) || stem.starts_with("libnss_") || is_converter
 }
@@ -66,13 +67,14 @@ pub fn is_rust_library(file: &str) -> bool {
 
 /// Returns the address of the function that every Rust panic enters before anything is printed.
 pub fn panic_entry(elf: &Elf) -> Option<u64> {
+    // `3std9panicking` is the mangled form of `std::panicking`.
     let named = |name: &str| name.contains("3std9panicking") && name.contains("panic_with_hook");
     let all = elf.functions.iter().filter(|symbol| named(&symbol.name));
     // The function's closures match too, but have longer names.
     Some(all.min_by_key(|symbol| symbol.name.len())?.range.start)
 }
 
-/// The memory in which a fuzzer's inline code keeps its counters, and MemorySanitizer's its state.
+/// The memory that holds a fuzzer's coverage counters or MemorySanitizer's state.
 pub struct ToolData {
     addresses: Vec<Range<u64>>,
     /// The thread-local variables, as offsets from the thread pointer.
@@ -84,21 +86,21 @@ pub struct ToolData {
 
 impl ToolData {
     pub fn find(elf: &Elf) -> Self {
-        let is_tools = |name: &str| {
+        let is_tool_data = |name: &str| {
             name == "__afl_area_ptr"
                 || name == "__sancov_lowest_stack"
                 || name.starts_with("__afl_prev_")
                 || name.starts_with("__msan_") && name.ends_with("_tls")
         };
-        let variables = elf.data_names.iter().filter(|(_, name)| is_tools(name));
+        let variables = elf.data_names.iter().filter(|(_, name)| is_tool_data(name));
         let sections = elf.sections.iter();
         let sections = sections.filter(|section| section.name.starts_with("__sancov_"));
-        let locals = (elf.thread_variables.iter()).filter(|local| is_tools(&local.name));
+        let thread_locals = (elf.thread_variables.iter()).filter(|local| is_tool_data(&local.name));
         let words = variables.map(|(&at, _)| at..at.saturating_add(8));
         let sections = sections.map(|section| section.addresses.clone());
         Self {
             addresses: words.chain(sections).collect(),
-            offsets: locals.map(|local| local.range.clone()).collect(),
+            offsets: thread_locals.map(|local| local.range.clone()).collect(),
             has_msan: elf.has_symbol("__msan_init"),
             is_fixed: elf.span.start != 0,
         }
@@ -122,7 +124,8 @@ impl ToolData {
         if instruction.has_memory_operand() {
             return is_thread_local(instruction) && within(&self.offsets);
         }
-        // The linker puts an offset into the instruction, where a small one could be any number.
+        // A thread-local's offset may be an immediate. A small one could be any number, so it
+        // counts only if a thread-local access follows.
         let is_offset = || {
             (constant as i64) < -256 || is_thread_local(&instruction_at(elf, instruction.next_ip()))
         };
@@ -132,8 +135,8 @@ impl ToolData {
     }
 }
 
-/// Marks as ignored what afl-gcc puts on every edge: ten instructions that save registers, call the
-/// fuzzer's runtime and restore them.
+/// Marks as ignored what afl-gcc puts on every edge: `lea rsp, [rsp-152]`, four instructions that
+/// save and set registers, a call to the fuzzer's runtime, three restores and `lea rsp, [rsp+152]`.
 pub fn ignore_trampolines(elf: &Elf, code: &mut Disassembly) {
     const LOWER_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x68, 0xff, 0xff, 0xff];
     const RAISE_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x98, 0, 0, 0];

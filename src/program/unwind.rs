@@ -1,5 +1,5 @@
-//! Unwinds stack frames with the `.eh_frame` tables. The ptrace engine needs this, since its
-//! process has no runtime of ours to take a backtrace.
+//! Unwinds stack frames with the `.eh_frame` tables. The ptrace engine needs this, since it loads
+//! no rcabench runtime into the program that could take a backtrace.
 
 use std::ops::Range;
 
@@ -86,7 +86,7 @@ impl UnwindTable {
         Some(rules)
     }
 
-    /// Returns the caller of `frame`, which is at the link-time `address`. `read` reads a word.
+    /// Returns the caller of `frame`, given its link-time `address` and a way to `read` the stack.
     pub fn caller(
         &self,
         address: u64,
@@ -124,8 +124,8 @@ impl UnwindTable {
     }
 }
 
-/// Evaluates a DWARF expression, as signal frames and frames that realign the stack have. One for a
-/// register starts with the canonical frame address on its stack (DWARF 5, 6.4.2.3).
+/// Evaluates a DWARF expression, which signal frames and realigned frames use. For a register's
+/// rule, `frame_address` is pushed on the evaluation stack first (DWARF 5, 6.4.2.3).
 fn evaluate(
     section: &FrameSection,
     expression: &UnwindExpression<usize>,

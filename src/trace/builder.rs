@@ -9,7 +9,7 @@ use iced_x86::{Mnemonic, Register};
 use super::graph::{Graph, Link, Node};
 use super::heap::{Allocation, Heap};
 use super::instructions::{InstructionFacts, InstructionTable, SLOTS, SlotSet, slots};
-use super::library::LibraryCall;
+use super::library::TracedCall;
 use super::shadow::ShadowMemory;
 use super::values::{FunctionEntry, ValueRecorder};
 use crate::engine::probe::{FlowVisitor, Operation, Recorded};
@@ -20,7 +20,7 @@ const CALLEE_SAVED: [Register; 6] = {
     [RBP, RBX, R12, R13, R14, R15]
 };
 
-/// A write over a stack frame's return address, or over the register that is saved next to it.
+/// Stack smashing: a write over a frame's return address, or over the register saved next to it.
 #[derive(Clone, Copy)]
 pub struct Smash {
     pub writer: Node,
@@ -34,11 +34,11 @@ struct StackFrame {
     call: Node,
     /// An address in the frame, once one is known. After a longjmp it tells which frames are gone.
     address: Option<u64>,
-    /// Where the first register is saved, mostly the frame pointer, and the node that gave its value.
+    /// The stack slot of the first saved register (usually rbp), and the saved value's node.
     saved: Option<(u64, Node)>,
     /// The values of rbp and rsp, as last seen.
     bases: [u64; 2],
-    /// The branches whose paths have not met again, each with the address at which they will.
+    /// The branches that control the running code, each with the address of its post-dominator.
     open_branches: Vec<(Option<u64>, Node)>,
 }
 
@@ -54,17 +54,17 @@ pub struct GraphBuilder<'a> {
     pub graph: Graph,
     pub instructions: InstructionTable<'a>,
     pub heap: Heap,
-    /// It is present if the run was recorded with values.
+    /// The recorder of values, if the run was recorded with them.
     pub values: Option<ValueRecorder<'a>>,
     /// The node that last wrote each register slot.
     pub registers: [Node; SLOTS],
     /// The node that last wrote each byte.
     pub writers: ShadowMemory,
-    /// A call that has neither returned nor turned out to go to the user's code.
-    pub library_call: Option<LibraryCall<'a>>,
+    /// The latest call that may leave the user's code, until it returns or enters the user's code.
+    pub library_call: Option<TracedCall<'a>>,
     /// The registers written since the last call, which alone can hold the next one's arguments.
     pub written_since_call: SlotSet,
-    /// The number of nodes that copies of memory have made.
+    /// The number of nodes that `memcpy` and the like have added, which is capped.
     pub copy_nodes: u32,
     /// The first use of a freed block or write beside a block, and that block as it then was.
     pub first_bad_access: Option<(Node, Allocation)>,
@@ -196,7 +196,8 @@ impl<'a> GraphBuilder<'a> {
                 self.check_access(operation.id, pointer, bytes.clone(), facts.class.stores);
             }
         }
-        // What led to a loop is as near to each later test of its condition as to the first.
+        // Link every test of a loop's condition directly to the branch that controls the loop, so
+        // that later iterations are no further from that branch than the first.
         if let Some(previous @ 1..) = self.previous_iteration(facts) {
             let (_, outer) = self.frame.open_branches[previous - 1];
             self.graph.add_edge(outer, Link::Controlled);
@@ -207,17 +208,18 @@ impl<'a> GraphBuilder<'a> {
         self.add_node(operation.id)
     }
 
-    /// For a branch, returns the index of an open branch whose paths meet where its own do. In a
-    /// loop, that is the test of the previous iteration.
+    /// For a branch, returns the index of an open branch with the same post-dominator. In a loop,
+    /// that is the test of the previous iteration.
     fn previous_iteration(&self, facts: &InstructionFacts) -> Option<usize> {
         let mut branches = self.frame.open_branches.iter();
         let same_join = || branches.position(|&(join, _)| join == facts.post_dominator);
         facts.class.is_branch.then(same_join).flatten()
     }
 
-    /// Handles a return through the address in `slot`. After a longjmp, it ends several frames.
+    /// Handles a `ret` that pops the stack address `slot`. After a longjmp, it ends several frames.
     fn return_from(&mut self, slot: u64) {
         let (writer, frame) = (self.writers.get(slot), self.frame.call);
+        // Nodes are numbered in time, so a writer later than the call has overwritten the slot.
         self.return_address_writer = if writer > frame { writer } else { 0 };
         if writer > frame {
             self.smash.get_or_insert(Smash { writer, frame });
@@ -228,7 +230,7 @@ impl<'a> GraphBuilder<'a> {
                 self.frame = StackFrame::default();
                 return;
             };
-            // A history must show a library's next callback within the same call as this one.
+            // If a library called this function, its next callback is within the same call.
             if self.values.is_some() {
                 self.last_transfer = self.frame.call;
             }
@@ -239,7 +241,7 @@ impl<'a> GraphBuilder<'a> {
     /// Returns the first smash of a frame that has returned, or else the innermost of a live one.
     pub fn first_smash(&mut self) -> Option<Smash> {
         let mut highest = 0;
-        // A frame that a longjmp has abandoned lies no higher than one that was made later.
+        // The stack grows down, so a frame that is not above all later ones was left by a longjmp.
         let is_live = |frame: &&StackFrame| {
             let slot = frame.saved.map_or(0, |(slot, _)| slot);
             let is_above = slot > highest;
@@ -260,7 +262,7 @@ impl<'a> GraphBuilder<'a> {
     /// Adds the node for a fault in this operation. A bad access depends on its address alone.
     pub fn add_fault(&mut self, operation: &Operation, is_access: bool) -> Node {
         let facts = self.mark_as_run(operation);
-        // If the operation has been executed, it may have replaced the register with its address.
+        // An operation such as `mov rax, [rax]` has overwritten its address register, so undo that.
         if let Some((slot, before)) = self.overwritten_base
             && self.graph.instruction(self.last) == operation.id
         {
@@ -284,19 +286,19 @@ impl<'a> GraphBuilder<'a> {
 
     /// Returns the calls under way whose instruction is on the stack many times over.
     pub fn recursive_calls(&self) -> Vec<Node> {
-        const MANY: usize = 8;
+        const MIN_REPEATS: usize = 8;
         let calls = self.callers.iter().map(|frame| frame.call);
         let mut calls = Vec::from_iter(calls.filter(|&call| call != 0));
         let mut counts: HashMap<u32, usize> = HashMap::new();
         for &call in &calls {
             *counts.entry(self.graph.instruction(call)).or_default() += 1;
         }
-        calls.retain(|&call| counts[&self.graph.instruction(call)] >= MANY);
+        calls.retain(|&call| counts[&self.graph.instruction(call)] >= MIN_REPEATS);
         calls
     }
 }
 
-/// Returns the index in [`StackFrame::bases`] of the register that alone gives an operand's address.
+/// Returns the index in [`StackFrame::bases`] of an operand's base, if it has no index register.
 fn stack_base(operation: &Operation) -> Option<usize> {
     let instruction = &operation.instruction;
     let mut bases = [Register::RBP, Register::RSP].into_iter();
@@ -379,7 +381,7 @@ impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
             (self.values.as_mut()).and_then(|values| values.resume_call(depth))
         {
             // The user's code has run within the call, so its result needs a later node.
-            let source = self.registers[0];
+            let source = self.registers[Register::RAX.number()];
             let node = self.add_bookkeeping_node(call.instruction, source);
             if let Some(values) = &mut self.values {
                 values.returned(node, &call, Some(result), length);
@@ -391,7 +393,7 @@ impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
         if let Some(values) = &mut self.values {
             values.produced(operation, outputs);
         }
-        // Only the outputs show where a push from memory has put an argument.
+        // For a push from memory, the destination is known only from the second output, rsp.
         if operation.instruction.mnemonic() == Mnemonic::Push && operation.loads > 0 {
             self.writers.fill(outputs[1], operation.loads, self.last);
         }

@@ -8,7 +8,7 @@ use crate::engine::probe::{FlowReader, FlowVisitor, Recorded};
 use crate::failure::{Crash, FailureKind};
 use crate::program::Address;
 
-/// So many nodes may lie between an operation and the sanitizer's check of it.
+/// At most this many nodes are searched back from a failed check for the operation that it checks.
 const MAX_NODES_AFTER_CHECKED: usize = 32;
 
 /// The end of a run, and the damage that it had done to its memory by then.
@@ -71,7 +71,8 @@ fn add_fault<'a>(
     let fault = faulting.map_or(builder.last, |faulting| {
         run_to(faulting, crash, reader, builder)
     });
-    // UBSan checks an operation after it has run, so what follows the check is of another line.
+    // UBSan checks an operation after it has run, so the fault's node may be on another line. Then
+    // the latest node on the reported line is blamed instead.
     let line = faulting.and_then(|faulting| program.line(faulting));
     let is_on_line = |&node: &Node| {
         let facts = &builder.instructions.all[builder.graph.instruction(node) as usize];
@@ -87,7 +88,8 @@ fn add_fault<'a>(
     }
 }
 
-/// Executes the operations up to the faulting one. The last record may be that one's own.
+/// Replays the operations from the end of the stream up to the faulting one, and returns the
+/// fault's node. The stream's last record may already be that of the faulting operation.
 fn run_to<'a>(
     faulting: Address,
     crash: &Crash,
@@ -110,7 +112,9 @@ fn run_to<'a>(
             }
             (Recorded::Nothing, _) => builder.execute(operation, &[0; 4]),
             (Recorded::Address, Some(address)) => builder.execute(operation, &[address, 0, 0, 0]),
-            (Recorded::Address, None) => return builder.add_fault(operation, true),
+            (Recorded::Address, None) => {
+                return builder.add_fault(operation, /* is_access */ true);
+            }
             (Recorded::Arguments, _) => break,
         }
     }

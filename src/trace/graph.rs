@@ -57,7 +57,7 @@ impl Edge {
 #[derive(Clone, Copy, Default)]
 struct NodeData {
     instruction: u32,
-    /// The node's edges lie between the previous node's end and this one.
+    /// The node's edges in `Graph::edges` run from the previous node's `edges_end` to this one.
     edges_end: u32,
     frame: Node,
 }
@@ -81,7 +81,7 @@ impl Graph {
         self.nodes.len() as Node
     }
 
-    /// Makes the next node depend on `earlier`.
+    /// Makes the next node that is added depend on `earlier`, unless that is 0.
     pub fn add_edge(&mut self, earlier: Node, link: Link) {
         let edge = Edge::new(earlier, link);
         if earlier != 0 && self.pending_edges().last() != Some(&edge) {

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use super::graph::{Edge, Node};
 
-/// A fault within so many bytes of a block counts as overrunning it.
-const MAX_FAULT_GAP: u64 = 4096;
+/// A fault this close to a block counts as overrunning it.
+const MAX_FAULT_GAP_BYTES: u64 = 4096;
 /// The same for a write that the program survived. Further off, the pointer is likelier to have
 /// been moved to another block by arithmetic.
-const MAX_SURVIVED_GAP: u64 = 16;
+const MAX_SURVIVED_GAP_BYTES: u64 = 16;
 
 /// An index into the allocations, of which the first stands for none.
 type AllocationId = u32;
@@ -21,8 +21,8 @@ type AllocationId = u32;
 #[derive(Clone, Default)]
 pub struct Allocation {
     pub bytes: Range<u64>,
-    /// It is false for a block that the C library made, of which `bytes` holds only the start.
-    is_measured: bool,
+    /// If false, a library allocated the block unseen, and `bytes` covers only its first byte.
+    has_known_size: bool,
     /// The call that allocated the block, or 0 if that is not in the trace.
     pub allocated: Node,
     /// The first call that freed it.
@@ -31,7 +31,8 @@ pub struct Allocation {
 
 impl Allocation {
     pub fn size(&self) -> Option<u64> {
-        self.is_measured.then(|| self.bytes.end - self.bytes.start)
+        self.has_known_size
+            .then(|| self.bytes.end - self.bytes.start)
     }
 
     fn distance_to(&self, address: u64) -> u64 {
@@ -40,11 +41,11 @@ impl Allocation {
     }
 }
 
-/// Something that happened to the block at `start` besides its allocation and its first release.
+/// A resize or a double free of the block at `start`.
 pub struct HeapChange {
     pub start: u64,
     pub node: Node,
-    /// The sizes before and after a `realloc` in place. It is `None` for a repeated release.
+    /// The sizes before and after a `realloc` in place, or `None` for a double free.
     pub sizes: Option<(u64, u64)>,
 }
 
@@ -68,7 +69,7 @@ impl Heap {
         }
     }
 
-    /// Frees what is needed only while the graph grows.
+    /// Drops the table of pointees, which is needed only while the graph grows.
     pub fn without_pointers(mut self) -> Self {
         self.pointees = Vec::new();
         self
@@ -95,7 +96,7 @@ impl Heap {
         let id = self.allocations.len() as AllocationId;
         self.allocations.push(Allocation {
             bytes: start..start.saturating_add(size.unwrap_or(1)),
-            is_measured: size.is_some(),
+            has_known_size: size.is_some(),
             allocated: call,
             freed: None,
         });
@@ -126,8 +127,8 @@ impl Heap {
         }
         self.starts.get(&start).map_or(0, |&id| {
             let block = &mut self.allocations[id as usize];
-            // The C library may have reused the address of an unmeasured block unseen.
-            if *block.freed.get_or_insert(node) != node && block.is_measured {
+            // A second free is a double free, unless the library may have reallocated it unseen.
+            if *block.freed.get_or_insert(node) != node && block.has_known_size {
                 let sizes = None;
                 self.changes.push(HeapChange { start, node, sizes });
             }
@@ -142,11 +143,11 @@ impl Heap {
         let id = self.pointees[pointer as usize];
         let block = &self.allocations[id as usize];
         let is_inside = block.bytes.start <= bytes.start && bytes.end <= block.bytes.end;
-        let is_beside = !is_inside && block.distance_to(bytes.start) < MAX_SURVIVED_GAP;
+        let is_beside = !is_inside && block.distance_to(bytes.start) < MAX_SURVIVED_GAP_BYTES;
         let is_bad = match block.freed {
             _ if id == 0 || bytes.is_empty() => false,
             Some(_) => is_inside,
-            None => writes && block.is_measured && is_beside,
+            None => writes && block.has_known_size && is_beside,
         };
         is_bad.then_some(block)
     }
@@ -161,6 +162,6 @@ impl Heap {
         let neighbours = before.into_iter().chain(after).map(|(_, &id)| block(id));
         let nearest = neighbours.min_by_key(|block| block.distance_to(address));
         let mut candidates = own.map(block).into_iter().chain(nearest);
-        candidates.find(|block| block.distance_to(address) < MAX_FAULT_GAP)
+        candidates.find(|block| block.distance_to(address) < MAX_FAULT_GAP_BYTES)
     }
 }

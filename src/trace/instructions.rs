@@ -11,7 +11,7 @@ use crate::program::{Address, Flow, Program, Registers, SourceLine};
 
 /// Registers are tracked in slots: the general ones by number, 32 vector ones, and the flags.
 pub const SLOTS: usize = 49;
-const FLAGS: SlotSet = 1 << 48;
+const FLAGS_SLOT_SET: SlotSet = 1 << 48;
 
 /// A bit for each slot.
 pub type SlotSet = u64;
@@ -34,7 +34,6 @@ fn only_if(condition: bool, set: SlotSet) -> SlotSet {
     if condition { set } else { 0 }
 }
 
-/// Iterates over the slots in a set.
 pub fn slots(mut set: SlotSet) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let slot = (set != 0).then(|| set.trailing_zeros() as usize)?;
@@ -69,16 +68,16 @@ pub struct InstructionFacts {
     pub writes: SlotSet,
     /// How its result depends on its operands.
     pub link: Link,
-    /// Whether it only saves or restores a register or spills an argument. No source line means
-    /// that, so a value passes through it without a dependence.
+    /// Whether it only saves or restores a register or spills an argument. The source has no such
+    /// step, so later nodes depend directly on the node that made the value.
     pub is_transparent: bool,
     /// Whether it only makes room on the stack, takes the frame's address or the like.
     pub only_locates_frame: bool,
-    /// For a branch, the address at which its two paths meet again.
+    /// For a branch, the address of its immediate post-dominator.
     pub post_dominator: Option<u64>,
     /// Whether it belongs to a function's opening line.
     pub in_prologue: bool,
-    /// It stays false for what follows the fault in its block.
+    /// Whether it has run, which is false for those that follow the fault in its block.
     pub has_run: bool,
 }
 
@@ -87,7 +86,7 @@ pub struct InstructionTable<'a> {
     pub program: &'a Program,
     /// The index is the operation's id.
     pub all: Vec<InstructionFacts>,
-    line_numbers: HashMap<Option<SourceLine>, u32>,
+    line_ids: HashMap<Option<SourceLine>, u32>,
     /// The post-dominators of the branches in each function, by the function's start.
     post_dominators: HashMap<Address, HashMap<usize, usize>>,
     factory: InstructionInfoFactory,
@@ -98,7 +97,7 @@ impl<'a> InstructionTable<'a> {
         Self {
             program,
             all: Vec::new(),
-            line_numbers: HashMap::new(),
+            line_ids: HashMap::new(),
             post_dominators: HashMap::new(),
             factory: InstructionInfoFactory::new(),
         }
@@ -117,7 +116,7 @@ impl<'a> InstructionTable<'a> {
             Mnemonic::Sub => first.op0_register() == Register::RSP,
             _ => false,
         };
-        let opening_line = has_prologue.then(|| self.line_number(function));
+        let opening_line = has_prologue.then(|| self.line_id(function));
         for operation in block {
             let mut facts = self.describe(operation, function);
             facts.in_prologue = opening_line == Some(facts.class.line);
@@ -129,9 +128,9 @@ impl<'a> InstructionTable<'a> {
         }
     }
 
-    fn line_number(&mut self, address: Address) -> u32 {
-        let (line, next) = (self.program.line(address), self.line_numbers.len() as u32);
-        *self.line_numbers.entry(line).or_insert(next)
+    fn line_id(&mut self, address: Address) -> u32 {
+        let (line, next) = (self.program.line(address), self.line_ids.len() as u32);
+        *self.line_ids.entry(line).or_insert(next)
     }
 
     fn describe(&mut self, operation: &Operation, function: Address) -> InstructionFacts {
@@ -140,19 +139,20 @@ impl<'a> InstructionTable<'a> {
         let uses_memory = operation.loads + operation.stores > 0 || flow == Flow::Call;
         let locating = slot_set(instruction.memory_base()) | slot_set(instruction.memory_index());
         let addressing = only_if(uses_memory, locating);
-        let mut operands = only_if(instruction.rflags_read() != 0, FLAGS);
-        let mut writes = only_if(instruction.rflags_modified() != 0, FLAGS);
+        let mut operands = only_if(instruction.rflags_read() != 0, FLAGS_SLOT_SET);
+        let mut writes = only_if(instruction.rflags_modified() != 0, FLAGS_SLOT_SET);
         for used in self.factory.info(instruction).used_registers() {
             let only_reads = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
             operands |= only_if(used.access() != OpAccess::Write, slot_set(used.register()));
             writes |= only_if(!only_reads, slot_set(used.register()));
         }
-        let named = (0..instruction.op_count())
+        let explicit_registers = (0..instruction.op_count())
             .filter(|&operand| instruction.op_kind(operand) == OpKind::Register)
             .map(|operand| slot_set(instruction.op_register(operand)))
             .fold(0, |set, register| set | register);
         let is_load = is_move(mnemonic) && operation.loads > 0;
-        operands &= !addressing | only_if(!is_load, named);
+        // An address register is an operand only if it is also one itself, as in `add rax, [rax]`.
+        operands &= !addressing | only_if(!is_load, explicit_registers);
         if mnemonic == Mnemonic::Leave {
             operands = 0;
         }
@@ -164,7 +164,7 @@ impl<'a> InstructionTable<'a> {
             address: operation.address,
             function,
             class: InstructionClass {
-                line: self.line_number(operation.address),
+                line: self.line_id(operation.address),
                 is_branch,
                 is_call: flow == Flow::Call,
                 fetches: is_beyond_frame && operation.loads > 0,
@@ -178,7 +178,7 @@ impl<'a> InstructionTable<'a> {
                 false => Link::Computed,
             },
             is_transparent: matches!(mnemonic, Mnemonic::Pop | Mnemonic::Leave)
-                || mnemonic == Mnemonic::Push && named != 0,
+                || mnemonic == Mnemonic::Push && explicit_registers != 0,
             only_locates_frame: flow == Flow::Next
                 && operands | addressing == 0
                 && operation.summary.reads == Registers::STACK_POINTER

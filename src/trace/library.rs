@@ -13,20 +13,21 @@ pub const ARGUMENTS: [Register; 6] = {
     use Register::{R8, R9, RCX, RDI, RDX, RSI};
     [RDI, RSI, RDX, RCX, R8, R9]
 };
-/// `free`, and the mangled names of `operator delete`.
+/// `free`, and the mangled names of `operator delete` without their underscore. Likewise, `Znwm`
+/// and `Znam` below are `operator new` and `operator new[]`.
 pub const FREES: [&str; 4] = ["free", "ZdlPv", "ZdaPv", "ZdlPvm"];
-/// A string's length, or a comparison of it, is taken to depend on so many of its bytes.
+/// The result of `strlen`, `strcmp` or the like is taken to depend on this many leading bytes.
 const EXAMINED_BYTES: u64 = 8;
-/// So many bytes of a new block are marked as written by its allocation.
+/// At most this many leading bytes of a new block are marked as written by its allocation.
 const MARKED_BYTES: u64 = 16 << 10;
 
 /// A call that may leave the user's code, or a string instruction, which is modelled like one.
-pub struct LibraryCall<'a> {
-    /// The name is empty for a call through a pointer.
+pub struct TracedCall<'a> {
+    /// The function's undecorated name, which is empty for a call through a pointer.
     pub name: &'a str,
     /// Whether it is the `_chk` form of that function.
     pub is_fortified: bool,
-    /// The last two are known only in a trace with values.
+    /// The register arguments, of which the last two are known only in a trace with values.
     pub arguments: [u64; 6],
     /// The arguments that the function is taken to use, as a set of register slots.
     pub used: u64,
@@ -64,9 +65,10 @@ impl<'a> GraphBuilder<'a> {
         let argument_slots = ARGUMENTS.map(slot_set);
         let first = |count: usize| argument_slots[..count].iter().sum::<u64>();
         let used = match operation.callee.map(|_| arity(name)) {
-            // A pointer more often leads to the user's code, which reads its own arguments.
+            // An indirect call usually enters the user's code, whose own reads are traced.
             None => 0,
             Some(Some(count)) => first(count),
+            // Without a model, the arguments are the registers written since the last call.
             Some(None) => first(ARGUMENTS.len()) & self.written_since_call,
         };
         self.depend_on_registers(used, Link::Copied);
@@ -75,7 +77,7 @@ impl<'a> GraphBuilder<'a> {
         let node = self.add_node(operation.id);
         self.heap.mark_as_no_pointer(node);
         self.written_since_call = 0;
-        let mut call = LibraryCall {
+        let mut call = TracedCall {
             name,
             is_fortified: operation.callee.is_some_and(|name| name.ends_with("_chk")),
             arguments: std::array::from_fn(|index| recorded.get(index).copied().unwrap_or(0)),
@@ -96,7 +98,7 @@ impl<'a> GraphBuilder<'a> {
         node
     }
 
-    fn run_string_instruction(&mut self, operation: &Operation, call: &LibraryCall) {
+    fn run_string_instruction(&mut self, operation: &Operation, call: &TracedCall) {
         let ([to, from, _, count, ..], instruction) = (call.arguments, &operation.instruction);
         let (width, repeats) = (
             instruction.memory_size().size(),
@@ -115,14 +117,14 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Applies the model of a call that has returned. `length` is that of a returned string.
-    pub(super) fn end_call(&mut self, call: &LibraryCall, recorded: Option<u64>, length: u64) {
+    pub(super) fn end_call(&mut self, call: &TracedCall, recorded: Option<u64>, length: u64) {
         let ([first, second, third, ..], mut node) = (call.arguments, call.node);
         let (result, string_size) = (recorded.unwrap_or(0), length.saturating_add(1));
         let printed_size = u64::try_from(result as i32).map_or(0, |length| length + 1);
         match call.name {
             "malloc" | "Znwm" | "Znam" => {
                 self.heap.allocate(result, Some(first), node);
-                // What is read before it is written comes from here.
+                // A read of uninitialised memory then depends on the allocation.
                 self.writers.fill(result, first.min(MARKED_BYTES), node);
                 self.log(call, result, first, BulkEffect::Write);
             }
@@ -192,7 +194,7 @@ impl<'a> GraphBuilder<'a> {
     /// If the call under way frees a block that has been freed before, records that and returns the
     /// block's address.
     pub(super) fn free_again(&mut self) -> Option<u64> {
-        let frees = |call: &&LibraryCall| FREES.contains(&call.name) || call.name == "realloc";
+        let frees = |call: &&TracedCall| FREES.contains(&call.name) || call.name == "realloc";
         let call = self.library_call.as_ref().filter(frees)?;
         let start = call.arguments[0];
         let block = self.heap.block_near(0, start)?;
@@ -203,35 +205,35 @@ impl<'a> GraphBuilder<'a> {
         Some(start)
     }
 
-    fn check_destination(&mut self, call: &LibraryCall, size: u64) {
+    fn check_destination(&mut self, call: &TracedCall, size: u64) {
         let bytes = call.arguments[0]..call.arguments[0].saturating_add(size);
         self.check_access(call.instruction, call.destination, bytes, true);
     }
 
     /// Models a call that writes `size` bytes at its first argument.
-    fn write_destination(&mut self, call: &LibraryCall, size: u64, effect: BulkEffect) {
+    fn write_destination(&mut self, call: &TracedCall, size: u64, effect: BulkEffect) {
         self.check_destination(call, size);
         self.write(call, call.arguments[0], size, effect);
     }
 
-    fn write(&mut self, call: &LibraryCall, address: u64, size: u64, effect: BulkEffect) {
+    fn write(&mut self, call: &TracedCall, address: u64, size: u64, effect: BulkEffect) {
         self.writers.fill(address, size, call.node);
         self.log(call, address, size, effect);
     }
 
     /// Adds an effect to the history, if the trace has values.
-    fn log(&mut self, call: &LibraryCall, address: u64, size: u64, effect: BulkEffect) {
+    fn log(&mut self, call: &TracedCall, address: u64, size: u64, effect: BulkEffect) {
         if let Some(values) = &mut self.values {
             values.add_bulk(call.node, address, size, effect);
         }
     }
 
-    /// Models a copy of memory. Each stretch that one execution wrote gets a node of its own, so
-    /// that the members of a structure keep their separate origins.
-    fn copy(&mut self, call: &LibraryCall, to: u64, from: u64, size: u64) {
+    /// Models a copy of memory. Each stretch of bytes with the same last writer gets its own node,
+    /// so that the members of a structure keep their separate origins.
+    fn copy(&mut self, call: &TracedCall, to: u64, from: u64, size: u64) {
         /// Further stretches keep their writers, so the graph does not show that they were copied.
         const MAX_STRETCHES: usize = 64;
-        /// After so many in the whole run, that holds for all but the first stretch of a copy.
+        /// Once the run has this many copy nodes, only the first stretch of each copy gets one.
         const MAX_COPY_NODES: u32 = 2 << 20;
         let limit = match self.copy_nodes {
             ..MAX_COPY_NODES => MAX_STRETCHES,
@@ -247,7 +249,7 @@ impl<'a> GraphBuilder<'a> {
         self.writers.write(to, &writers);
         let mut copied = size;
         if let ("strncpy", Some(values)) = (call.name, &mut self.values) {
-            // It pads with zeros after a length that is known only for a string from the input.
+            // `strncpy` pads with zeros, but the string's length is known only for input bytes.
             copied = values.input.string_length(from, size);
             values.add_bulk(call.node, to, size, BulkEffect::Write);
         }

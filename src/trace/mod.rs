@@ -2,8 +2,8 @@
 //!
 //! A [`Recording`] holds the raw stream of the probes, and builds a [`Trace`] from it. That is a
 //! dynamic dependence graph: a [`Node`] for each execution of an instruction, with an edge to each
-//! earlier execution on which it depends. Causal and Contrast take a [`Slice`] of the graph, and
-//! `diagnosis` walks it. A trace that was recorded with values also has a [`History`].
+//! earlier execution on which it depends. The Causal and Contrast methods take a [`Slice`] of it,
+//! and `diagnosis` walks it. A trace that was recorded with values also has a [`ValueHistory`].
 
 mod builder;
 mod ending;
@@ -27,7 +27,7 @@ pub use recording::{Recording, TraceSettings};
 pub use slice::{
     Landmark, LandmarkKind, Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction,
 };
-pub use values::{BlockEventKind, History, ObservedValue, ValueSource};
+pub use values::{BlockEventKind, ObservedValue, ValueHistory, ValueSource};
 
 use crate::engine::probe::undecorated;
 use crate::failure::Outcome;
@@ -98,7 +98,7 @@ impl Trace {
 
     /// Returns the user's lines of a node: its own, then the calls through which it was inlined.
     pub fn lines(&self, node: Node) -> Vec<SourceLine> {
-        // An optimiser may let several lines share an access, but not the sanitizer's report.
+        // An optimiser may merge several lines' accesses, but not their sanitizer reports.
         let crash = self.outcome.crash().filter(|_| node == self.end.node);
         let reported = crash.and_then(|crash| crash.stack.first().copied());
         let mut lines = self.program.frames(reported.unwrap_or(self.address(node)));

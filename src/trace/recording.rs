@@ -16,8 +16,8 @@ use crate::program::Program;
 
 /// Tracing can slow a program past the time limit that suits other probes.
 const TIMEOUT_FACTOR: u32 = 5;
-/// The graph of so many words takes a tenth of a second to build.
-const WORDS_WHEN_LATE: usize = 1 << 20;
+/// Past the deadline, only this many final words are kept. Their graph takes 0.1 s to build.
+const WORDS_KEPT_WHEN_LATE: usize = 1 << 20;
 /// The allocator gives a freed block back to the system at once only if it has over 32 MiB. Pieces
 /// of this size therefore let the stream shrink while the graph grows.
 const LARGE_PIECE_WORDS: usize = 9 << 20;
@@ -66,7 +66,7 @@ pub struct Recording<'i> {
     input: &'i [u8],
     settings: TraceSettings,
     reported_address: u64,
-    /// Each piece starts with a whole record.
+    /// The stream in pieces. Each starts with a whole record, so the earliest can be dropped.
     pieces: VecDeque<Vec<u32>>,
     is_truncated: bool,
 }
@@ -106,15 +106,15 @@ impl<'i> Recording<'i> {
         input: &'i [u8],
         settings: TraceSettings,
     ) -> Result<Self, Error> {
-        let joined_words = usize::from(settings.has_values) * LARGE_PIECE_WORDS;
+        let max_joined_words = usize::from(settings.has_values) * LARGE_PIECE_WORDS;
         let (mut pieces, mut words, mut is_truncated) = (VecDeque::<Vec<u32>>::new(), 0, false);
         let mut spare = Vec::new();
         let outcome = executor.trace(input, &mut |piece| {
             match pieces.back_mut() {
-                Some(last) if last.len() + piece.len() <= joined_words => last.extend(piece),
+                Some(last) if last.len() + piece.len() <= max_joined_words => last.extend(piece),
                 _ => {
                     piece.clone_into(&mut spare);
-                    spare.reserve_exact(joined_words.saturating_sub(piece.len()));
+                    spare.reserve_exact(max_joined_words.saturating_sub(piece.len()));
                     pieces.push_back(std::mem::take(&mut spare));
                 }
             }
@@ -136,8 +136,8 @@ impl<'i> Recording<'i> {
         })
     }
 
-    /// Builds the trace. Once `is_late` holds, it starts again near the end of the run. Returns
-    /// `None` if even the last piece of the stream has too many instructions.
+    /// Builds the trace. Once `is_late` holds, it discards its work and traces only the end of the
+    /// run. Returns `None` if even the last piece of the stream has too many instructions.
     pub fn into_trace(mut self, is_late: impl Fn() -> bool) -> Option<Trace> {
         let program = self.program.clone();
         let count = |piece: &[u32]| count_instructions(&program, piece);
@@ -147,10 +147,10 @@ impl<'i> Recording<'i> {
         while let Some(piece) = self.pieces.pop_front() {
             reader.feed(&piece, &mut builder);
             words_left -= piece.len();
-            if words_left > 2 * WORDS_WHEN_LATE && is_late() {
+            if words_left > 2 * WORDS_KEPT_WHEN_LATE && is_late() {
                 self.is_truncated = true;
                 let last_words = self.pieces.back().map_or(0, Vec::len);
-                self.keep_last(WORDS_WHEN_LATE.max(last_words), <[u32]>::len)?;
+                self.keep_last(WORDS_KEPT_WHEN_LATE.max(last_words), <[u32]>::len)?;
                 words_left = self.pieces.iter().map(Vec::len).sum();
                 (reader, builder) = self.start(&program);
             }

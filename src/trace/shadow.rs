@@ -4,12 +4,12 @@
 use std::collections::HashMap;
 
 const PAGE: u64 = 4096;
-/// Only the start of a longer range is followed, as its length is more likely the bug than its end.
+/// A longer range is cut to this many bytes, since such a length is probably itself the bug.
 pub const LONGEST_RANGE: u64 = 1 << 20;
-/// One call can touch a megabyte. Once ranges that are not short have covered so many bytes, every
-/// further range is cut short.
+/// This bounds the time spent on long ranges. Once those over `SHORT_RANGE_BYTES` have covered this
+/// many bytes in all, each further one is cut to `SHORT_RANGE_BYTES`.
 const MAX_BULK_BYTES: usize = 256 << 20;
-const SHORT_RANGE: usize = 1 << 10;
+const SHORT_RANGE_BYTES: usize = 1 << 10;
 /// Past 64 MB of the program's memory, the oldest pages are forgotten and reused.
 const MAX_PAGES: usize = 16 << 10;
 
@@ -66,10 +66,10 @@ impl ShadowMemory {
     /// Calls `visit` with the numbers of a range, a page at a time.
     pub fn visit(&mut self, mut address: u64, size: u64, mut visit: impl FnMut(&mut [u32])) {
         let mut left = size.min(LONGEST_RANGE) as usize;
-        if left > SHORT_RANGE {
+        if left > SHORT_RANGE_BYTES {
             self.bulk_bytes += left;
             if self.bulk_bytes > MAX_BULK_BYTES {
-                left = SHORT_RANGE;
+                left = SHORT_RANGE_BYTES;
             }
         }
         while left > 0 {

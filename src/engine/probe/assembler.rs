@@ -49,8 +49,8 @@ impl From<CodeLabel> for RipTarget {
     }
 }
 
-/// An entry of the map from the copy back to the module, by which a fault finds its instruction.
-/// From the offset `copy` on, the code stands for the instruction at the offset `original`.
+/// An entry of the map by which a fault in the probed copy is traced to the original instruction.
+/// The code from the offset `copy` up to the next entry stands for the module offset `original`.
 #[derive(Clone, Copy)]
 pub struct MapEntry {
     pub copy: u32,
@@ -78,7 +78,8 @@ struct CodeSection {
 pub struct AssembledCode {
     /// The code, padded to a whole number of pages.
     pub code: Vec<u8>,
-    /// The offsets of the displacements to which the runtime adds the distance to the module.
+    /// The offsets of the rel32 displacements that lead into the module. The runtime adds the
+    /// distance from the copy to the module once it has mapped the copy.
     pub relocations: Vec<u32>,
     pub map: Vec<MapEntry>,
     /// The number of entries at the start of the map that are also sorted by original address.
@@ -96,7 +97,7 @@ impl AssembledCode {
 pub struct Assembler {
     encoder: Encoder,
     sections: [CodeSection; 2],
-    current: usize,
+    section_index: usize,
     /// The section and the offset of each label.
     labels: Vec<(u8, u32)>,
     module_start: u64,
@@ -106,12 +107,12 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    /// Creates an assembler in which the labels `0..labels` already exist.
+    /// Creates an assembler with `labels` unbound labels, numbered from 0, for the instructions.
     pub fn new(module_start: u64, labels: usize) -> Self {
         Self {
             encoder: Encoder::new(64),
             sections: Default::default(),
-            current: 0,
+            section_index: 0,
             labels: vec![(0, 0); labels],
             module_start,
             original: 0,
@@ -120,7 +121,7 @@ impl Assembler {
     }
 
     fn section(&mut self) -> &mut CodeSection {
-        &mut self.sections[self.current]
+        &mut self.sections[self.section_index]
     }
 
     pub fn label(&mut self) -> CodeLabel {
@@ -129,7 +130,8 @@ impl Assembler {
     }
 
     pub fn bind(&mut self, label: CodeLabel) {
-        self.labels[label.0 as usize] = (self.current as u8, self.section().bytes.len() as u32);
+        self.labels[label.0 as usize] =
+            (self.section_index as u8, self.section().bytes.len() as u32);
     }
 
     /// Maps the code that follows to the original instruction at this link-time address.
@@ -152,19 +154,20 @@ impl Assembler {
     pub fn out_of_line(&mut self, body: impl FnOnce(&mut Self)) -> CodeLabel {
         let label = self.label();
         // Nested out-of-line code lands in the middle of the outer code, which must jump over it.
-        let over = (self.current == 1).then(|| self.label());
+        let over = (self.section_index == 1).then(|| self.label());
         over.into_iter().for_each(|over| self.jump(over));
-        let before = std::mem::replace(&mut self.current, 1);
+        let before = std::mem::replace(&mut self.section_index, 1);
         self.bind(label);
         self.add_map_entry();
         body(self);
-        self.current = before;
+        self.section_index = before;
         over.into_iter().for_each(|over| self.bind(over));
         label
     }
 
     pub fn align(&mut self, boundary: usize) {
         let bytes = &mut self.section().bytes;
+        // The padding is `int3`.
         bytes.resize(bytes.len().next_multiple_of(boundary), 0xcc);
     }
 
@@ -185,17 +188,17 @@ impl Assembler {
     }
 
     pub fn jump(&mut self, target: impl Into<RipTarget>) {
-        self.bytes_to(&[0xe9, 0, 0, 0, 0], 1, target.into());
+        self.bytes_to(&[0xe9, 0, 0, 0, 0], 1, target.into()); // jmp rel32
     }
 
     pub fn call(&mut self, target: RipTarget) {
-        self.bytes_to(&[0xe8, 0, 0, 0, 0], 1, target);
+        self.bytes_to(&[0xe8, 0, 0, 0, 0], 1, target); // call rel32
     }
 
     pub fn branch(&mut self, condition: ConditionCode, target: impl Into<RipTarget>) {
         // iced numbers the conditions as the processor does, but from 1.
         let opcode = 0x80 + condition as u8 - 1;
-        self.bytes_to(&[0x0f, opcode, 0, 0, 0, 0], 2, target.into());
+        self.bytes_to(&[0x0f, opcode, 0, 0, 0, 0], 2, target.into()); // jcc rel32
     }
 
     pub fn emit(&mut self, instruction: Result<Instruction, IcedError>) {
@@ -259,7 +262,7 @@ impl Assembler {
     }
 
     /// Emits `body`, which may overwrite the flags and the `N` scratch registers that it is given.
-    /// None of those is in `keep`, and any that is `live` is saved and restored around the body.
+    /// No scratch register is in `keep`. Whatever is `live` is saved and restored around the body.
     pub fn probe<const N: usize>(
         &mut self,
         live: Registers,
@@ -281,8 +284,7 @@ impl Assembler {
         if !flags && saved().next().is_none() {
             return body(self, scratch);
         }
-        // Below the red zone go a slot for rax, one for the flags, and one for each scratch
-        // register.
+        // Below the red zone go slots for rax, for the flags, and for each scratch register.
         let frame = RED_ZONE + 8 * (2 + N as i64);
         self.lower_stack(frame);
         saved().for_each(|(slot, register)| self.store(slot, register));
@@ -364,7 +366,6 @@ pub fn rip_relative() -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RIP, 0)
 }
 
-/// Returns the operand `offset` bytes above the stack pointer.
 pub fn stack(offset: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RSP, offset)
 }

@@ -6,10 +6,9 @@ use super::layout::has_entry_counter;
 use crate::program::{Flow, Module, Program};
 
 /// The functions that are called from outside the user's code in every run.
-const ROOTS: [&str; 2] = ["main", "LLVMFuzzerTestOneInput"];
+const ROOT_FUNCTIONS: [&str; 2] = ["main", "LLVMFuzzerTestOneInput"];
 
-/// The code that each counter of [`super::Probes::Coverage`] and [`super::Probes::Path`] stands
-/// for.
+/// Maps each counter of [`super::Probes::Coverage`] or `Path` to the code that it stands for.
 pub struct EdgeMap<'a> {
     program: &'a Program,
     /// The module and the instruction's index for each counter that follows those of the branches.
@@ -34,11 +33,12 @@ impl<'a> EdgeMap<'a> {
         }
     }
 
-    /// Returns the counters that a run has set. Unless entries are counted, an extra one stands for
-    /// the program's start.
+    /// Returns the numbers of the counters that a run has set. If entries are not counted, one
+    /// extra number stands for the code between the program's start and its first branch.
     pub fn taken(&self, counters: &[u8]) -> Vec<u32> {
         let count = 2 * self.program.branches().len() + self.entries.len();
         let mut taken = Vec::new();
+        // Most counters are zero, so they are skipped 64 at a time.
         for (number, chunk) in (0..).zip(counters[..count.min(counters.len())].chunks(64)) {
             if chunk != [0; 64] {
                 let set = (64 * number..).zip(chunk).filter(|(_, count)| **count != 0);
@@ -49,8 +49,8 @@ impl<'a> EdgeMap<'a> {
         taken
     }
 
-    /// Returns the module and the instructions that run from this counter up to the next counters,
-    /// assuming that every call returns.
+    /// Returns the module's id and the indices of the instructions that run from this counter's
+    /// edge up to the next counted edges, assuming that every call returns.
     pub fn instructions(&self, counter: u32) -> (u32, Vec<usize>) {
         let (module, mut pending) = self.starts(counter as usize);
         let code = &self.program.modules()[module as usize].code;
@@ -92,6 +92,6 @@ impl<'a> EdgeMap<'a> {
         }
         let Module { elf, code, .. } = &self.program.modules()[0];
         let root = |name: &&str| code.index_of(elf.function_named(name)?);
-        (0, ROOTS.iter().filter_map(root).collect())
+        (0, ROOT_FUNCTIONS.iter().filter_map(root).collect())
     }
 }

@@ -1,8 +1,8 @@
 //! The probes behind a trace. They write a stream with every block that is entered, the addresses
 //! that its instructions use and, if asked, the values that they produce.
 //!
-//! A record is a header word, followed by two words for each of its values. [`super::FlowReader`]
-//! reads the stream back.
+//! A record is a 32-bit header, followed by two 32-bit words for each of its 64-bit values.
+//! [`super::FlowReader`] reads the stream back.
 
 use iced_x86::{ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 
@@ -10,8 +10,9 @@ use super::assembler::{Assembler, RipTarget, stack};
 use super::record::append;
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
-/// A header below this one is a block's id. Any other has the kind of its record in the top three
-/// bits, and the number of its values in the bottom three.
+/// A header below `OPERANDS` is a block's id. Any other has the kind of its record in the top three
+/// bits, and the number of its values in the bottom three. `OPERANDS` precedes an instruction,
+/// `OUTPUTS` follows one, `RESULT` follows a library call, and `ENTRY` starts a function.
 pub const OPERANDS: u32 = 0b100 << 29;
 pub const OUTPUTS: u32 = 0b101 << 29;
 pub const RESULT: u32 = 0b110 << 29;
@@ -109,8 +110,8 @@ fn measure_string(asm: &mut Assembler, string: Register, length: Register) {
     asm.bind(done);
 }
 
-/// Strips a function's name of leading underscores, and of the marks of a sanitizer, of unlocked
-/// streams and of large files.
+/// Reduces a variant such as `__interceptor_fread`, `getc_unlocked` or `mmap64` to the plain name.
+/// Leading underscores go too, so the mangled `_Znwm` becomes `Znwm`.
 pub fn undecorated(name: &str) -> &str {
     let name = name
         .trim_start_matches("__asan_")

@@ -1,4 +1,4 @@
-//! Reads the stream that the probes of [`super::flow`] write back as the instructions that ran.
+//! Decodes the stream that the probes of [`super::flow`] write into the instructions that ran.
 
 use iced_x86::{Instruction, InstructionInfoFactory, OpAccess};
 
@@ -57,8 +57,8 @@ pub struct FlowReader<'a> {
     operation_count: u32,
 }
 
-/// Splits the first record off `words`, and returns its header and the halves of its values.
-/// Returns `None` at the end, and at a record that the program has damaged.
+/// Splits the first record off `words`, and returns its header and the 32-bit halves of its values.
+/// Returns `None` at the end, and at a record that the program has corrupted.
 fn next_record<'w>(words: &mut &'w [u32]) -> Option<(u32, &'w [u32])> {
     let (&header, rest) = words.split_first()?;
     let count = match header {
@@ -153,6 +153,7 @@ impl<'a> FlowReader<'a> {
         while self.visit_unrecorded(visitor) {}
     }
 
+    /// Gives `values` to the operation that `header` names, visiting unrecorded ones on the way.
     fn visit_outputs(&mut self, header: u32, values: &[u64], visitor: &mut impl FlowVisitor<'a>) {
         loop {
             let last = self.last();

@@ -14,7 +14,7 @@ use crate::program::Address;
 pub const SWITCH_SIZE: usize = 16;
 
 /// The instructions that can be forced, in ascending order. The index is the switch's id. A forced
-/// branch goes the other way, and any other instruction has the register of its site replaced.
+/// branch goes the other way. Any other instruction has its result register overwritten.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Switches(pub Vec<Address>);
 
@@ -29,6 +29,7 @@ pub struct SwitchSetting {
 }
 
 /// Emits code that runs `act` at the chosen execution, with the flags and the stack as they were.
+/// `switch` is the offset of the countdown in the probes' data, and the value is 8 bytes further.
 fn when_due(asm: &mut Assembler, switch: usize, act: impl FnOnce(&mut Assembler)) {
     let restore = |asm: &mut Assembler| {
         asm.bytes(&[0x9d]); // popfq

@@ -1,5 +1,5 @@
-//! The calls from the copied code into our runtime in `harness/`, which stands in for parts of the
-//! unwinder and for the slow parts of AddressSanitizer.
+//! The calls from the probed copy into rcabench's runtime (`harness/`), which is loaded into the
+//! program and replaces parts of the unwinder and the slow parts of AddressSanitizer.
 
 use std::collections::HashMap;
 
@@ -9,10 +9,10 @@ use super::assembler::{Assembler, CodeLabel, RipTarget, rip_relative, stack};
 use super::patches::{PATCH_SIZE, Patch};
 use crate::program::{Elf, is_sanitizer_destructor, reported_access_size};
 
-/// The size from which a copy counts as huge. It equals `LONG_COPY` in `harness/protocol.h`.
-const LONG_COPY: i32 = 16 << 20;
+/// A `memcpy` or the like is huge from this size. It equals `LONG_COPY` in `harness/protocol.h`.
+const LONG_COPY_BYTES: i32 = 16 << 20;
 
-/// The runtime's functions. It writes their addresses at the start of the code, in this order.
+/// The runtime's functions. The runtime writes their addresses, in this order, at the copy's start.
 #[derive(Clone, Copy)]
 pub enum Hook {
     /// Hands over the full stream, and empties it.
@@ -25,7 +25,7 @@ pub enum Hook {
     Error,
     /// Stands in for `_Unwind_Find_FDE`, so that exceptions can unwind through the copies.
     FindFde,
-    /// Stands in for `_Unwind_SetIP`, so that they land in the copies.
+    /// Stands in for `_Unwind_SetIP`, so that exceptions land in the copies.
     SetIp,
 }
 
@@ -42,8 +42,7 @@ impl Hook {
     }
 }
 
-/// Redirects to the runtime the functions that preloading it would have replaced, had they not been
-/// linked statically.
+/// Redirects statically linked functions to the runtime, since `LD_PRELOAD` cannot interpose them.
 pub fn replace_linked(asm: &mut Assembler, elf: &Elf) -> Vec<Patch> {
     const REPLACED: [(&str, Hook); 3] = [
         ("__asan_on_error", Hook::Error),
@@ -52,7 +51,7 @@ pub fn replace_linked(asm: &mut Assembler, elf: &Elf) -> Vec<Patch> {
     ];
     let replace = |(name, hook): (&str, Hook)| {
         let start = elf.function_named(name);
-        let start = start.filter(|&start| elf.room(start) >= PATCH_SIZE)?;
+        let start = start.filter(|&start| elf.patchable_bytes(start) >= PATCH_SIZE)?;
         let stub = asm.label();
         asm.bind(stub);
         hook.jump(asm);
@@ -70,12 +69,12 @@ pub fn skip_unregistering(asm: &mut Assembler, elf: &Elf) -> Vec<Patch> {
     functions
         .filter(|function| elf.has_asan && is_sanitizer_destructor(&function.name))
         .map(|function| function.range.start)
-        .filter(|&start| elf.room(start) >= PATCH_SIZE)
+        .filter(|&start| elf.patchable_bytes(start) >= PATCH_SIZE)
         .map(|start| (start, stub))
         .collect()
 }
 
-/// The stubs, one for each size of access, that make the runtime record a bad access unprinted.
+/// A stub for each access size, which makes the runtime record a bad access and print no report.
 #[derive(Default)]
 pub struct ReportStubs(HashMap<u32, CodeLabel>);
 
@@ -85,6 +84,7 @@ impl ReportStubs {
         let size = reported_access_size(callee)?;
         let stub = self.0.entry(size).or_insert_with(|| {
             asm.out_of_line(|asm| {
+                // The hook takes the size as its second argument, where size 0 already has it.
                 if size != 0 {
                     emit!(asm, Mov_r32_imm32, Register::ESI, size);
                 }
@@ -115,7 +115,7 @@ pub fn check_long_copy(asm: &mut Assembler, callee: &str) {
         asm.lower_stack(-32);
         asm.jump(back);
     });
-    emit!(asm, Cmp_rm64_imm32, RDX, LONG_COPY);
+    emit!(asm, Cmp_rm64_imm32, RDX, LONG_COPY_BYTES);
     asm.branch(ConditionCode::ae, long);
     asm.bind(back);
 }

@@ -13,7 +13,7 @@ use crate::program::{InstructionSummary, Module, Registers};
 /// The translation table: for each byte of original code, the offset of its copy, or 0.
 pub struct TranslationTable {
     pub entries: usize,
-    /// The runs of entries that may be non-zero, each with the index of its first.
+    /// The only parts of the table that may be non-zero, each with the index of its first entry.
     pub runs: Vec<(usize, Vec<u32>)>,
 }
 
@@ -48,14 +48,14 @@ impl TranslationTable {
 
 /// Emits the copy of the indirect jump at `index`.
 ///
-/// The target never passes through memory of ours, where a signal handler could overwrite it.
+/// The target is never left below the red zone, where a signal handler could overwrite it.
 pub fn jump(asm: &mut Assembler, module: &Module, index: usize) {
     let instruction = module.instruction(index);
-    let (live, at_cases) = (module.live[index], module.live_after(index));
+    let (live, live_at_cases) = (module.live[index], module.live_after(index));
     let operand = instruction.op0_register();
-    let is_dead = operand.is_gpr64() && !at_cases.intersects(Registers::containing(operand));
-    let own = is_dead.then_some(operand);
-    let free = own.or_else(|| (Registers::TEMPORARY - live).general().next());
+    let is_dead = operand.is_gpr64() && !live_at_cases.intersects(Registers::containing(operand));
+    let dead_operand = is_dead.then_some(operand);
+    let free = dead_operand.or_else(|| (Registers::TEMPORARY - live).general().next());
     let fetch = |asm: &mut Assembler, to: Register| match instruction.op0_kind() {
         OpKind::Register => emit!(asm, Mov_r64_rm64, to, operand),
         _ => {
@@ -64,7 +64,7 @@ pub fn jump(asm: &mut Assembler, module: &Module, index: usize) {
         }
     };
     if let Some(target) = free {
-        if own.is_none() {
+        if dead_operand.is_none() {
             fetch(asm, target);
         }
         asm.probe(live, Registers::containing(target), |asm, scratch| {
@@ -72,8 +72,7 @@ pub fn jump(asm: &mut Assembler, module: &Module, index: usize) {
         });
         return emit!(asm, Jmp_rm64, target);
     }
-    // With no register to spare, push the target and return to it. That is never predicted, and so
-    // is slow.
+    // With no register to spare, push the target and `ret` to it, which is always mispredicted.
     let frame = RED_ZONE + 8;
     asm.lower_stack(frame);
     let outer = asm.lowered();

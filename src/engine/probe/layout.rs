@@ -9,19 +9,19 @@ use crate::program::{InstructionSummary, Program};
 pub const PAGE: usize = 4096;
 
 /// The offset of the stream's next free address.
-pub const CURSOR: usize = 0;
+pub const CURSOR_OFFSET: usize = 0;
 /// The offset of the address at which the stream must be flushed.
-pub const LIMIT: usize = 8;
+pub const LIMIT_OFFSET: usize = 8;
 /// The offset of the hash of the branches so far.
 pub const PATH_HASH_OFFSET: usize = 16;
 /// The offset of a word that no probe writes, so that a change shows a stray write by the program.
 pub const GUARD_OFFSET: usize = 24;
-const HEADER: usize = 64;
+const HEADER_BYTES: usize = 64;
 
 /// The stream's size, which is small enough to be read back from the processor's cache.
-const STREAM: usize = 512 << 10;
+const STREAM_BYTES: usize = 512 << 10;
 /// The room past the limit. Every thread writes its record before it checks the limit.
-const STREAM_SLACK: usize = 64 << 10;
+const SLACK_BYTES: usize = 64 << 10;
 
 /// The parts of the probes' data, as ranges of offsets that start at multiples of 64.
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ pub struct ProbeLayout {
     pub size: usize,
 }
 
-/// Returns whether an instruction has a counter of its own, because no branch leads to it.
+/// Returns whether an instruction needs its own counter, since a call or indirect jump leads to it.
 pub fn has_entry_counter(summary: &InstructionSummary) -> bool {
     summary.is_entry || summary.is_case
 }
@@ -59,7 +59,7 @@ impl ProbeLayout {
             Probes::Values | Probes::Focus(_) => program.sites().len(),
             _ => 0,
         };
-        let mut end = HEADER;
+        let mut end = HEADER_BYTES;
         let mut take = |size: usize| {
             let start = end;
             end += size.next_multiple_of(64);
@@ -70,8 +70,8 @@ impl ProbeLayout {
             Probes::Force(switches) => SWITCH_SIZE * switches.0.len(),
             _ => 0,
         });
-        let stream = take(if probes.streams() { STREAM } else { 0 });
-        let slack = if probes.streams() { STREAM_SLACK } else { 0 };
+        let stream = take(if probes.streams() { STREAM_BYTES } else { 0 });
+        let slack = if probes.streams() { SLACK_BYTES } else { 0 };
         let size = (stream.end + slack).next_multiple_of(PAGE);
         Self {
             counters,

@@ -40,8 +40,7 @@ pub enum Probes {
     /// A counter for each edge, which wraps at 256. Branch `b` has counter `2b` for falling through
     /// and `2b + 1` for jumping. The counters of function entries and switch cases follow.
     Coverage,
-    /// The counters of `Coverage`, but set to 1 if taken at all, and a hash of the sequence of
-    /// branches.
+    /// The counters of `Coverage`, but only 0 or 1, and a hash of the sequence of branches.
     Path,
     /// A counter for each block, which is 1 if the block was entered.
     Blocks,
@@ -90,8 +89,7 @@ pub enum WatchEvent {
 }
 
 impl WatchList {
-    /// The bit that marks a record as an edge's counter. Any other is a site's id and then its
-    /// value.
+    /// This bit marks a record as an edge's counter. Any other is a site's id, then its value.
     const EDGE: u32 = 1 << 31;
 
     /// Decodes a piece of the stream, which always holds whole records.

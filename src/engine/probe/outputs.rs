@@ -48,7 +48,7 @@ fn recorded_memory_size(summary: &InstructionSummary, instruction: &Instruction)
     use Mnemonic as M;
     let may_be_partial = match instruction.mnemonic() {
         M::Push if instruction.stack_pointer_increment() == -8 => return 8,
-        // Reading all that a masked store names could fault where the store did not.
+        // A masked store skips some bytes, and reading those could fault where the store did not.
         M::Vmaskmovps | M::Vmaskmovpd | M::Vpmaskmovd | M::Vpmaskmovq => true,
         _ => instruction.op_mask() != Register::None,
     };
@@ -66,8 +66,8 @@ fn recorded_memory_size(summary: &InstructionSummary, instruction: &Instruction)
     if is_readable { size as u8 } else { 0 }
 }
 
-/// Returns the header of an instruction's outputs, without their number. It holds the low bits of
-/// the instruction's address, since instructions before it may have left no record.
+/// Returns the header of an instruction's outputs, without their count. It holds the low 16 bits of
+/// the address to identify the instruction, since those before it may have left no record.
 pub fn outputs_header(summary: &InstructionSummary) -> u32 {
     OUTPUTS | u32::from(summary.address as u16) << 3
 }

@@ -8,7 +8,7 @@ use iced_x86::{Instruction, Register};
 use super::assembler::{Assembler, CodeLabel, RipTarget, rip_relative};
 use crate::program::{Flow, Function, InstructionSummary, Module, Registers};
 
-/// The length of a jump.
+/// The length of a `jmp rel32`, in bytes.
 pub const PATCH_SIZE: u64 = 5;
 
 /// A link-time address, and the target of the jump that is written there.
@@ -19,24 +19,24 @@ pub type Patch = (u64, CodeLabel);
 pub fn can_patch_entry(module: &Module, function: &Function) -> bool {
     let (code, span) = (&module.code, module.code.span_of(function));
     let patched = span.start + 1..span.start + PATCH_SIZE;
-    let goes_there = |index| {
+    let jumps_into_patch = |index| {
         let target = code.jump_target(index);
         target.is_some_and(|target| patched.contains(&code[target].address))
     };
     code[function.indices.start].is_entry
         && patched.end <= span.end
-        && module.elf.room(span.start) >= PATCH_SIZE
-        && !(function.jumps_to_undecoded && function.indices.clone().any(goes_there))
+        && module.elf.patchable_bytes(span.start) >= PATCH_SIZE
+        && !(function.jumps_to_undecoded && function.indices.clone().any(jumps_into_patch))
 }
 
 /// Returns the calls that must return to the original code, where a patch leads back to the copy.
 ///
-/// The loader takes the scope of a search and the library path from the module that holds the
-/// return address (dlopen(3), dlsym(3)), and a copy is in none.
+/// The dynamic loader picks the symbol scope and the library path by the module that holds the
+/// return address (dlopen(3), dlsym(3)), and the probed copy belongs to no module.
 pub fn calls_to_loader(module: &Module) -> BTreeSet<usize> {
-    const LOADER: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
+    const LOADER_FUNCTIONS: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
     let Module { elf, code, .. } = module;
-    if !LOADER.iter().any(|name| elf.has_symbol(name)) {
+    if !LOADER_FUNCTIONS.iter().any(|name| elf.has_symbol(name)) {
         return BTreeSet::new();
     }
     let calls_loader = |&index: &usize| {
@@ -44,7 +44,7 @@ pub fn calls_to_loader(module: &Module) -> BTreeSet<usize> {
         let callee = || module.callee(&module.instruction(index));
         summary.flow != Flow::Next
             && summary.target.is_none()
-            && callee().is_some_and(|name| LOADER.contains(&name))
+            && callee().is_some_and(|name| LOADER_FUNCTIONS.contains(&name))
     };
     let is_call = |index: &usize| code[*index].flow == Flow::Call;
     let to_loader = (0..code.len()).filter(calls_loader);

@@ -39,21 +39,21 @@ impl<'a> Placer<'a> {
         let after_edges = counters + 2 * self.program.branches().len();
         match self.probes {
             Probes::Coverage if is_entry => {
-                record::count(asm, live, after_edges + take(&mut self.next_entry))
+                record::count(asm, live, after_edges + take_id(&mut self.next_entry))
             }
             Probes::Path | Probes::Values if is_entry => {
-                record::set(asm, after_edges + take(&mut self.next_entry))
+                record::set(asm, after_edges + take_id(&mut self.next_entry))
             }
             Probes::Focus(_) if self.starts_block(address) => {
-                record::set(asm, after_edges + take(&mut self.next_block))
+                record::set(asm, after_edges + take_id(&mut self.next_block))
             }
             Probes::Blocks if self.starts_block(address) => {
-                record::set(asm, counters + take(&mut self.next_block))
+                record::set(asm, counters + take_id(&mut self.next_block))
             }
             Probes::BlockTrace | Probes::Flow | Probes::FlowWithValues
                 if self.starts_block(address) =>
             {
-                record::word(asm, live, take(&mut self.next_block) as u32)
+                record::word(asm, live, take_id(&mut self.next_block) as u32)
             }
             _ => {}
         }
@@ -94,8 +94,8 @@ impl<'a> Placer<'a> {
         if summary.ignored || !probed {
             return asm.branch(instruction.condition_code(), target);
         }
-        let unknown = Registers::GENERAL | summary.needs;
-        let live_at = |next: Option<usize>| next.map_or(unknown, |next| module.live[next]);
+        let live_if_unknown = Registers::GENERAL | summary.hidden_reads;
+        let live_at = |next: Option<usize>| next.map_or(live_if_unknown, |next| module.live[next]);
         let taken = asm.out_of_line(|asm| {
             let live = live_at(summary.target.map(|to| to as usize));
             self.edge(asm, live, 2 * id + 1);
@@ -147,7 +147,7 @@ impl<'a> Placer<'a> {
         let address = module.address_of(index);
         let rest = self.program.sites()[self.next_site..].iter();
         for site in rest.take_while(|site| site.address == address) {
-            let id = take(&mut self.next_site);
+            let id = take_id(&mut self.next_site);
             if chosen.is_some_and(|sites| !sites.contains(&(id as u32))) {
                 continue;
             }
@@ -174,8 +174,7 @@ impl<'a> Placer<'a> {
     }
 }
 
-/// Returns the next id, and advances the count.
-fn take(next: &mut usize) -> usize {
+fn take_id(next: &mut usize) -> usize {
     *next += 1;
     *next - 1
 }

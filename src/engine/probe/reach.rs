@@ -15,7 +15,7 @@ pub fn covered_functions_and_callees(program: &Program, counters: &[u8]) -> Hash
         let code = &module.code;
         for function in &code.functions {
             let body = &code[function.indices.clone()];
-            // A counter may have wrapped to 0, so all of the function's are checked.
+            // The entry's 8-bit counter may have wrapped to 0, so the branches' are checked too.
             let mut entered = false;
             for summary in body {
                 if summary.is_own_branch() {

@@ -6,9 +6,10 @@ use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register, Rflags
 
 use super::assembler::{Assembler, RED_ZONE, RipTarget, SAVED_FLAGS, rip_relative, stack};
 use super::hooks::Hook;
-use super::layout::{CURSOR, LIMIT, PATH_HASH_OFFSET};
+use super::layout::{CURSOR_OFFSET, LIMIT_OFFSET, PATH_HASH_OFFSET};
 use crate::program::{InstructionSummary, Operands, Registers, Site, SiteKind};
 
+/// MurmurHash2's multiplier. It and each term are `i32`, to fit an instruction's immediate.
 const PATH_FACTOR: i32 = 0x5bd1_e995;
 
 fn path_term(counter: u32) -> i32 {
@@ -61,7 +62,7 @@ pub fn word(asm: &mut Assembler, live: Registers, word: u32) {
 /// Emits code that appends `word` and then `values` to the stream, and flushes it if it is full.
 pub fn append(asm: &mut Assembler, cursor: Register, word: u32, values: &[Register]) {
     let at = |offset: i64| MemoryOperand::with_base_displ(cursor, offset);
-    emit!(asm, Mov_r64_rm64, cursor, rip_relative() => RipTarget::Data(CURSOR));
+    emit!(asm, Mov_r64_rm64, cursor, rip_relative() => RipTarget::Data(CURSOR_OFFSET));
     emit!(asm, Mov_rm32_imm32, at(0), word);
     let mut size = 4;
     for &value in values {
@@ -69,8 +70,8 @@ pub fn append(asm: &mut Assembler, cursor: Register, word: u32, values: &[Regist
         size += 8;
     }
     emit!(asm, Lea_r64_m, cursor, at(size));
-    emit!(asm, Mov_rm64_r64, rip_relative(), cursor => RipTarget::Data(CURSOR));
-    emit!(asm, Cmp_r64_rm64, cursor, rip_relative() => RipTarget::Data(LIMIT));
+    emit!(asm, Mov_rm64_r64, rip_relative(), cursor => RipTarget::Data(CURSOR_OFFSET));
+    emit!(asm, Cmp_r64_rm64, cursor, rip_relative() => RipTarget::Data(LIMIT_OFFSET));
     let back = asm.label();
     let full = asm.out_of_line(|asm| {
         asm.lower_stack(RED_ZONE);
@@ -102,7 +103,7 @@ impl SiteReader<'_> {
     }
 
     /// Returns the registers from which the value is read, which the probe must not use as scratch.
-    fn needs(&self) -> Registers {
+    fn source_registers(&self) -> Registers {
         match self.site.kind {
             SiteKind::Register(register) => Registers::containing(register),
             SiteKind::Flags => Registers::NONE,
@@ -119,7 +120,8 @@ impl SiteReader<'_> {
                 let (operand, target) = asm.operand_of(self.instruction);
                 asm.emit_to(Instruction::with2(load, to, operand), target);
             }
-            // Flags are a site only where they are live, so the probe has saved them.
+            // Flags are a site only where they are live, so the probe has saved them. OF goes to
+            // bit 11, its place in RFLAGS, and the byte from `lahf` gives the low eight bits.
             SiteKind::Flags => {
                 emit!(asm, Movzx_r32_rm8, to, stack(SAVED_FLAGS));
                 emit!(asm, Shl_rm32_imm8, to, 11);
@@ -152,7 +154,7 @@ fn defined_flags(instruction: &Instruction) -> u32 {
 
 /// Emits a probe that appends a site's id and its value to the stream.
 pub fn value(asm: &mut Assembler, live: Registers, reader: SiteReader, id: u32) {
-    asm.probe(live, reader.needs(), |asm, [value, cursor]| {
+    asm.probe(live, reader.source_registers(), |asm, [value, cursor]| {
         reader.load(asm, value);
         append(asm, cursor, id, &[value]);
     });
@@ -186,7 +188,7 @@ pub fn extremes(
     };
     match reader.whole_register() {
         Some(value) => asm.probe(live, Registers::NONE, |asm, []| update(asm, value)),
-        None => asm.probe(live, reader.needs(), |asm, [value]| {
+        None => asm.probe(live, reader.source_registers(), |asm, [value]| {
             reader.load(asm, value);
             update(asm, value);
         }),

@@ -12,7 +12,7 @@ use super::patches::{Patch, call_loader, calls_to_loader, can_patch_entry};
 use super::placer::Placer;
 use crate::program::{Flow, Module, Program};
 
-/// One module's copy, ready to be mapped within 2 GB of the module.
+/// One module's probed copy. It must be mapped within rel32 reach (2 GiB) of the module.
 pub struct Image {
     pub assembled: AssembledCode,
     /// The jumps to write, each from an offset in the module to an offset in the code.
@@ -58,6 +58,7 @@ impl Rewriter<'_> {
             for index in function.indices.clone() {
                 self.copy(placer, index);
             }
+            // If control runs off the function's end, it continues in the original code.
             self.asm.jump(RipTarget::Module(span.end));
             if can_patch_entry(self.module, function) {
                 let entry = CodeLabel(function.indices.start as u32);
@@ -92,8 +93,8 @@ impl Rewriter<'_> {
             Flow::Branch => placer.branch(&mut self.asm, module, index, target()),
             Flow::Jump => self.asm.jump(target()),
             Flow::Loop => {
-                // The instruction has only a short form. If taken, it skips a short jump and
-                // reaches a long one. If not, the short jump skips the long one.
+                // `loop` and `jrcxz` have only a rel8 form, so this emits `loop +2; jmp +5; jmp
+                // target`. If taken, it reaches the long jump. If not, the short jump skips that.
                 let bytes = module.bytes_of(index);
                 self.asm.bytes(&bytes[..bytes.len() - 1]);
                 self.asm.bytes(&[2, 0xeb, 5]);

@@ -89,6 +89,7 @@ impl NameQuery<'_> {
     /// Returns the object on which `function` is called, if it is a method.
     fn receiver(&self, function: DieRef, at: usize) -> Option<Expression> {
         let first = self.parameters(function).next()?;
+        // DWARF marks the implicit `this` parameter as artificial.
         self.info.attribute(first, gimli::DW_AT_artificial)?;
         self.object_argument(function, 0, at)
     }
@@ -117,8 +118,7 @@ impl NameQuery<'_> {
         None
     }
 
-    /// Returns the expression for one of the operators that make containers and smart pointers look
-    /// like arrays and pointers.
+    /// Returns the expression for a container's or smart pointer's `->`, `[]`, `*` or `bool`.
     fn operator(
         &self,
         operator: &str,

@@ -32,7 +32,8 @@ impl NameQuery<'_> {
         }
         let subtracts = matches!(mnemonic, M::Cmp | M::Sub);
         let is_logical = matches!(mnemonic, M::Test | M::And | M::Or | M::Xor);
-        // Each guard rules out the codes below it, whose flags `setter` gives another meaning.
+        // The order matters: each `_ if` arm rejects the codes below it, which are no comparison
+        // after such a `setter`. `signed` is `None` for an equality.
         let (operator, signed) = match code {
             ConditionCode::e => ("==", None),
             ConditionCode::ne => ("!=", None),
@@ -88,8 +89,7 @@ impl NameQuery<'_> {
         })
     }
 
-    /// Returns the bitwise and of both operands. In `test ah, 4` the mask belongs a byte further
-    /// up.
+    /// Returns the bitwise and of both operands. `test ah, 4` is read as `eax & 0x400`.
     fn masked(&self, at: usize) -> Option<Sum> {
         let instruction = self.instruction(at);
         let register = instruction.op0_register();
@@ -101,8 +101,7 @@ impl NameQuery<'_> {
         Some(whole.binary("&", mask, Type::integer(4, false)).into())
     }
 
-    /// Returns the condition `code` after the `bt` at `at`, as `(word & mask) != 0` or its
-    /// opposite.
+    /// Returns the condition `code` after the `bt` at `at`, as `(word & mask) != 0` or `== 0`.
     fn bit_test(&self, at: usize, code: ConditionCode) -> Option<Expression> {
         let width = width(&self.instruction(at));
         let side = |n| self.expression(&self.operand(n, at)?, width, at);
@@ -169,8 +168,7 @@ impl NameQuery<'_> {
         Some(left.compare(operator, right))
     }
 
-    /// Recovers `low <= x && x <= high`, which compilers test as the unsigned `x - low <= high -
-    /// low`.
+    /// Recovers `low <= x && x <= high` from the compiler's unsigned `x - low <= high - low`.
     fn range(&self, comparison: &FlagOperands, operator: &str) -> Option<Expression> {
         let FlagOperands { left, width, .. } = comparison;
         let start = sign_extend(left.constant.wrapping_neg() as u64, *width);
@@ -179,7 +177,7 @@ impl NameQuery<'_> {
         let last_below = start
             .checked_add(limit)?
             .checked_sub(matches!(operator, "<" | ">=").into())?;
-        // clang prefers to move the range to just below zero.
+        // clang instead subtracts `high + 1`, and compares with a negative limit.
         let (low, high) = match limit < 0 {
             true => (last_below.checked_add(1)?, start.checked_sub(1)?),
             false => (start, last_below),

@@ -11,10 +11,10 @@ use crate::program::sanitizer::ASAN_FRAME_MAGIC;
 use crate::program::{Module, Registers, UnwindTable};
 
 /// The number of tracked locations: the general registers by number, then the flags.
-const TRACKED: usize = 17;
-const FLAGS: usize = 16;
-/// The writer of whatever a register held when the function was entered.
-const ENTRY: u32 = u32::MAX - 1;
+const TRACKED_LOCATIONS: usize = 17;
+const FLAGS_LOCATION: usize = 16;
+/// The stand-in for an instruction's index when a register was last written by the caller.
+const CALLER_WRITER: u32 = u32::MAX - 1;
 
 /// The lowest and the highest index of the instructions that may have last written a register. Two
 /// bounds stand in for the whole set, because they are enough to tell whether it has one member.
@@ -24,11 +24,11 @@ pub struct Writers(u32, u32);
 impl Writers {
     const NONE: Self = Self(u32::MAX, 0);
     /// The writers of a register that still holds what the caller left in it.
-    pub const CALLER: Self = Self(ENTRY, ENTRY);
+    pub const CALLER: Self = Self(CALLER_WRITER, CALLER_WRITER);
 
     /// Returns the writer if there is exactly one, and it is in the function.
     pub fn only(self) -> Option<usize> {
-        (self.0 == self.1 && self.0 != ENTRY).then_some(self.0 as usize)
+        (self.0 == self.1 && self.0 != CALLER_WRITER).then_some(self.0 as usize)
     }
 }
 
@@ -67,7 +67,7 @@ pub struct DataFlow {
     /// The indices of the function's instructions in the module, in ascending order.
     indices: Vec<usize>,
     /// The last writers of each register, before each node.
-    writers: Vec<[Writers; TRACKED]>,
+    writers: Vec<[Writers; TRACKED_LOCATIONS]>,
     /// The registers that each node changes.
     written: Vec<Registers>,
     predecessors: Vec<Vec<usize>>,
@@ -90,7 +90,7 @@ impl DataFlow {
         let mut frame: Vec<_> = code.iter().filter_map(rules).flatten().collect();
         frame.sort_by_key(|(code, ..)| code.start);
         let mut flow = Self {
-            writers: vec![[Writers::NONE; TRACKED]; indices.len()],
+            writers: vec![[Writers::NONE; TRACKED_LOCATIONS]; indices.len()],
             predecessors: vec![Vec::new(); indices.len()],
             written: Vec::new(),
             indices,
@@ -103,7 +103,6 @@ impl DataFlow {
         flow
     }
 
-    /// Returns the number of the function's instructions.
     pub fn len(&self) -> usize {
         self.indices.len()
     }
@@ -126,7 +125,8 @@ impl DataFlow {
         for (node, &at) in self.indices.iter().enumerate() {
             let summary = &code[at];
             if summary.is_entry || self.predecessors[node].is_empty() && !summary.ignored {
-                // A landing pad finds the preserved registers as the function left them.
+                // A node without predecessors may be an exception's landing pad, where the
+                // callee-saved registers keep the function's values and not the caller's.
                 for (n, writers) in self.writers[node].iter_mut().enumerate() {
                     if summary.is_entry || !Registers::PRESERVED.intersects(tracked(n)) {
                         *writers = Writers::CALLER;
@@ -138,7 +138,7 @@ impl DataFlow {
         while let Some(node) = pending.pop_first() {
             let (at, mut after) = (self.indices[node], self.writers[node]);
             let written = self.written[node];
-            for n in (0..TRACKED).filter(|&n| written.intersects(tracked(n))) {
+            for n in (0..TRACKED_LOCATIONS).filter(|&n| written.intersects(tracked(n))) {
                 after[n] = Writers(at as u32, at as u32);
             }
             for &next in &successors[node] {
@@ -173,7 +173,7 @@ impl DataFlow {
     }
 
     pub fn flags_writer(&self, at: usize) -> Option<usize> {
-        self.writers[self.node(at)?][FLAGS].only()
+        self.writers[self.node(at)?][FLAGS_LOCATION].only()
     }
 
     fn writers(&self, register: Register, at: usize) -> Option<Writers> {
@@ -219,8 +219,7 @@ impl DataFlow {
             .then(|| base.plus(instruction.memory_displacement64() as i64))
     }
 
-    /// Returns the register that was last spilled to `slot` before `at`, and the spilling
-    /// instruction.
+    /// Returns the register that was last spilled to `slot` before `at`, and the spill's index.
     pub fn spilled(&self, module: &Module, slot: Symbolic, at: usize) -> Option<(Register, usize)> {
         let store = match &self.stores.get(&slot)?[..] {
             _ if self.escaped.contains(&slot) => return None,
@@ -235,8 +234,7 @@ impl DataFlow {
             .then(|| (instruction.op1_register(), store))
     }
 
-    /// Returns every instruction that can have last written `register` before `at`, if they are
-    /// few.
+    /// Returns all the possible last writers of `register` before `at`, if they are few.
     pub fn all_writers(&self, register: Register, at: usize) -> Option<Vec<usize>> {
         const MAX_WRITERS: usize = 4;
         let writes = |node: usize| self.written[node].intersects(Registers::containing(register));
@@ -261,8 +259,8 @@ impl DataFlow {
                     false => pending.push(before),
                 }
             }
-            let is_start =
-                self.predecessors[node].is_empty() && self.writers[node][FLAGS] != Writers::NONE;
+            let is_start = self.predecessors[node].is_empty()
+                && self.writers[node][FLAGS_LOCATION] != Writers::NONE;
             if is_start || seen.len() > MAX_VISITED || found.len() > max {
                 return None;
             }
@@ -275,8 +273,7 @@ impl DataFlow {
     }
 
     /// Returns the base of the function's AddressSanitizer frame, and the address of the string
-    /// that describes it. The prologue stores a magic number at the base, and that address 8 bytes
-    /// above.
+    /// that describes it. The prologue stores a magic number at the base, and that address next.
     pub fn asan_frame(&self, module: &Module) -> Option<(Symbolic, u64)> {
         const MAX_PROLOGUE: usize = 256;
         let stores = self.indices.iter().take(MAX_PROLOGUE).filter_map(|&at| {
@@ -328,7 +325,7 @@ pub fn is_store(instruction: &Instruction) -> bool {
 /// Returns the tracked location with this number, as a set.
 fn tracked(number: usize) -> Registers {
     match number {
-        FLAGS => Registers::FLAGS,
+        FLAGS_LOCATION => Registers::FLAGS,
         _ => Registers::containing(Register::RAX + number as u32),
     }
 }

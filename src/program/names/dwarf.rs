@@ -35,7 +35,7 @@ struct LazyUnit {
     /// The sections of the file that holds the unit.
     dwarf: Arc<Dwarf<Bytes>>,
     header: UnitHeader<Bytes>,
-    /// The parsed unit. For a skeleton, this is the split unit that it refers to.
+    /// The parsed unit. For a `-gsplit-dwarf` skeleton, this is the full unit that it refers to.
     parsed: OnceLock<Option<ParsedUnit>>,
     index: OnceLock<UnitIndex>,
 }
@@ -215,7 +215,7 @@ impl DebugInfo {
         Some(functions.find(|(range, _)| range.contains(&address))?.1)
     }
 
-    /// Returns the index of every unit, starting with `first`. Each is built when it is reached.
+    /// Returns the [`UnitIndex`] of every unit, starting with `first`. Each is built on demand.
     pub fn unit_indexes(&self, first: usize) -> impl Iterator<Item = &UnitIndex> {
         let others = (0..self.units.len()).filter(move |&unit| unit != first);
         let units = std::iter::once(first).chain(others);

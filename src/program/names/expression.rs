@@ -76,12 +76,10 @@ impl Expression {
         Self::new(Syntax::Binary(self, operator, right), ty)
     }
 
-    /// Builds `self operator right`, whose result is a truth value.
     pub fn compare(self, operator: &'static str, right: Self) -> Self {
         self.binary(operator, right, Type::BOOLEAN)
     }
 
-    /// Returns the type that the expression points to, if it is a pointer.
     pub fn pointee(&self) -> Option<&Type> {
         match &self.ty {
             Type::Pointer(pointee) => Some(pointee),
@@ -116,8 +114,7 @@ impl Expression {
         }
     }
 
-    /// Casts the expression to an integer of `size` bytes, replacing a cast that this makes
-    /// redundant.
+    /// Casts the expression to an integer of `size` bytes, dropping a cast that becomes redundant.
     pub fn cast(self, size: u8, signed: bool) -> Self {
         let cast = match (size, signed) {
             (1, true) => "(int8_t)",

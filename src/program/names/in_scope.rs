@@ -17,11 +17,11 @@ use crate::program::{Address, Program, Registers};
 const MAX_SCALARS: usize = 64;
 const MAX_ELEMENTS: i64 = 16;
 const MAX_DEPTH: u32 = 6;
-const MAX_BITS: i64 = 8 << 16;
+const MAX_BIT_OFFSET: i64 = 8 << 16;
 
 /// A parameter or a local variable.
 pub struct SourceVariable {
-    /// Which of its bytes are where. It has no pieces where it is optimised out.
+    /// Ranges of the variable's bytes, each with its location. An optimised-out variable has none.
     pub pieces: Vec<(Range<u64>, VariableStorage)>,
     /// The variable itself if it is a scalar, or else its first members and elements.
     pub members: Vec<Scalar>,
@@ -32,7 +32,7 @@ pub enum VariableStorage {
     Register(Register),
     /// In memory, at an offset from a register.
     Memory(Register, i64),
-    /// In memory, at the last offset from the pointer that is stored at such a place.
+    /// `Indirect(base, slot, offset)` is in memory at `*(base + slot) + offset`.
     Indirect(Register, i64, i64),
 }
 
@@ -98,10 +98,10 @@ fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVaria
         let is_valid = placement.code.contains(&address);
         Some((bytes, is_valid.then(|| locate(query, placement))??))
     };
-    // With AddressSanitizer, gcc may name a register that holds the frame's base only in the
-    // prologue. So a place that we have found ourselves is preferred.
-    let is_ours = |placement: &&Placement| matches!(placement.storage, Storage::Fixed(_));
-    let mut pieces = Vec::from_iter(variable.placements.iter().filter(is_ours).find_map(piece));
+    // With AddressSanitizer, gcc's DWARF may name a register that holds the frame's base only in
+    // the prologue. So an inferred location is preferred to DWARF's.
+    let inferred = |placement: &&Placement| matches!(placement.storage, Storage::Fixed(_));
+    let mut pieces = Vec::from_iter(variable.placements.iter().filter(inferred).find_map(piece));
     if pieces.is_empty() {
         pieces.extend(variable.placements.iter().filter_map(piece));
     }
@@ -110,7 +110,7 @@ fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVaria
     SourceVariable { pieces, members }
 }
 
-/// Expresses a placement by the registers whose values a trace has.
+/// Expresses a placement in terms of the registers whose values a trace records.
 fn locate(query: &NameQuery, placement: &Placement) -> Option<VariableStorage> {
     // The instructions of a sanitizer are not traced, so what they write is unknown.
     let is_traced = |register: &Register| {
@@ -129,9 +129,9 @@ fn locate(query: &NameQuery, placement: &Placement) -> Option<VariableStorage> {
     let callers_frame = Base::Written(Register::RBP, Writers::CALLER).plus(0);
     let is_in_prologue = query.resolve(Register::RBP, query.queried) == Some(callers_frame);
     let in_memory = |base: Option<Register>, offset: i64| match base {
-        // A register that calls overwrite cannot be a variable's base throughout its function.
+        // A start of 0 claims the whole scope, for which a caller-saved base cannot be valid.
         Some(register) if placement.code.start == 0 && !is_preserved(register) => None,
-        // Until the prologue sets the frame pointer, it leads to the caller's variables.
+        // Until the prologue sets rbp, it still points to the caller's frame.
         Some(Register::RBP) if placement.code.start == 0 && is_in_prologue => None,
         Some(register) => is_traced(&register).then_some((register, offset)),
         None => by_register(Base::Frame.plus(offset)),
@@ -161,7 +161,7 @@ fn list_scalars(
     depth: u32,
     scalars: &mut Vec<Scalar>,
 ) {
-    if scalars.len() == MAX_SCALARS || depth == 0 || !(0..MAX_BITS).contains(&first_bit) {
+    if scalars.len() == MAX_SCALARS || depth == 0 || !(0..MAX_BIT_OFFSET).contains(&first_bit) {
         return;
     }
     match ty {

@@ -137,9 +137,9 @@ impl Module {
             let info = DebugInfo::new(self.dwarf.clone()?);
             Some((info, UnwindTable::new(&self.elf)))
         };
-        let (info, unwind) = self.names.tables.get_or_init(open).as_ref()?;
+        let (info, unwind) = self.name_cache.tables.get_or_init(open).as_ref()?;
         let die = info.function_at(address)?;
-        let mut cache = lock(&self.names.functions);
+        let mut cache = lock(&self.name_cache.functions);
         if !cache.contains_key(&die) {
             let size: usize = cache.values().map(|function| function.flow.len()).sum();
             if size > MAX_CACHED_INSTRUCTIONS {

@@ -35,8 +35,8 @@ impl<'a> MemberSearch<'a> {
             if let Some(part) = self.at_offset(object.clone(), offset) {
                 return Some(part);
             }
-            // An offset past the record more often lies in a larger record that starts with this
-            // one than in the next of an array, so it gets no name.
+            // An offset past the record's end is more often in a larger record that embeds this one
+            // first than in the next element of an array, so it gets no name.
             if index.as_constant().is_some_and(|index| index >= 0) {
                 return None;
             }

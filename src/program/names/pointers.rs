@@ -26,8 +26,7 @@ impl NameQuery<'_> {
         (is_array && !offset.terms.is_empty()).then_some(variable)
     }
 
-    /// Returns the address that the instruction accesses, calls or, if it is the sanitizer's,
-    /// checks.
+    /// Returns the address that the instruction accesses, calls or checks for a sanitizer.
     fn accessed_address(&self, at: usize) -> Option<Sum> {
         let (summary, instruction) = (&self.module.code[at], self.instruction(at));
         if summary.ignored {

@@ -116,7 +116,7 @@ impl<'a> NameQuery<'a> {
         };
         let variables = self.function.variables.iter().filter(visible);
         variables.flat_map(move |variable| {
-            // A location without a range of its own is valid only within the variable's scope.
+            // A start of 0 marks a location without a code range, valid within the scope only.
             let is_valid = move |placement: &&Placement| {
                 placement.code.contains(&address)
                     && (placement.code.start != 0 || covers(&variable.scope.code, at))
@@ -144,8 +144,8 @@ impl<'a> NameQuery<'a> {
         }
     }
 
-    /// Returns the variable that a register holds. Among several, that of the innermost scope wins,
-    /// then one held in this very register and not in a copy, and then the latest to arrive.
+    /// Returns the variable that a register holds. Ties go to the innermost scope, then to a
+    /// variable in this very register over one in a copy, then to the one placed there last.
     pub fn variable_in(&self, register: Register, point: Point) -> Option<Expression> {
         let value = match point {
             Point::Before(at) => self.resolve(register, at).map(|value| (value, at)),
@@ -234,8 +234,7 @@ impl<'a> NameQuery<'a> {
             && self.line_distance(at) != Some(0)
     }
 
-    /// Returns the object of `size` bytes at `address` or, without a size, the one that starts
-    /// there.
+    /// Returns the object of `size` bytes at `address` or, without a size, the one starting there.
     pub fn object(&self, address: &Sum, size: Option<u8>, point: Point) -> Option<Expression> {
         let mut search = MemberSearch::new(self.info, size);
         if let Some((pointer, offset)) = address.split_pointer() {
@@ -243,7 +242,7 @@ impl<'a> NameQuery<'a> {
         }
         let (variable, offset) = self.variable_at(address, point)?;
         if size.is_none() && offset.as_constant() == Some(0) {
-            // The start of a variable may be meant as the end of the array that precedes it.
+            // This address may really be the one-past-the-end pointer of the preceding array.
             let before = self.variable_at(&address.clone().plus((-1).into())?, point);
             if before.is_some_and(|(before, _)| matches!(before.ty, Type::Array(..))) {
                 return None;
@@ -282,7 +281,7 @@ impl<'a> NameQuery<'a> {
     /// Returns the global or static variable that covers `address`, and the offset within it.
     fn static_at(&self, address: u64) -> Option<(Expression, i64)> {
         let elf = &self.module.elf;
-        // GNU ld puts constants after the code, and lld before it.
+        // Data may lie after the code (GNU ld) or before it (lld), so only the code is excluded.
         let code = elf.functions.first()?.range.start..elf.functions.last()?.range.end;
         if !elf.span.contains(&address) || code.contains(&address) {
             return None;

@@ -1,8 +1,8 @@
 //! Linear sums, the form in which the machine computes addresses and integers.
 //!
-//! The walk collects `base + factor * term + ... + constant`, with pointers counted in bytes. Only
-//! when the sum is used does it become a C expression, since only then is it known whether `p + 4 *
-//! i` means `p[i]`, `&p[i]` or a number.
+//! The backward walk collects `base + factor * term + ... + constant`, with pointers counted in
+//! bytes. The sum becomes a C expression only where it is used, since only there is it known
+//! whether `p + 4 * i` means `p[i]`, `&p[i]` or a number.
 
 use super::data_flow::{Base, Symbolic};
 use super::expression::{Expression, Syntax, arithmetic_type};
@@ -120,16 +120,16 @@ impl Sum {
     /// Returns the sum as an integer expression of `width` bytes. Any pointers in it must be
     /// subtracted from each other, and point to elements of `stride` bytes.
     pub fn integer(&self, width: u8, stride: i64) -> Option<Expression> {
-        let mut balance = 0;
+        let mut net_pointer_count = 0;
         for (term, factor) in &self.terms {
             let has_stride = |pointee: &Type| pointee.size().unwrap_or(1) == stride;
             let fits = term.pointee().is_none_or(has_stride);
             if !fits || factor.unsigned_abs() > MAX_FACTOR {
                 return None;
             }
-            balance += term.pointee().map_or(0, |_| *factor);
+            net_pointer_count += term.pointee().map_or(0, |_| *factor);
         }
-        if balance != 0 || self.base.is_some() {
+        if net_pointer_count != 0 || self.base.is_some() {
             return None;
         }
         let constant = sign_extend(self.constant as u64, width);

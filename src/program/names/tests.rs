@@ -17,8 +17,7 @@ fn instructions(program: &Program) -> impl Iterator<Item = Address> {
     program.modules()[0].summaries().map(|(address, _)| address)
 }
 
-/// Returns every name with its line, worded as in the comments: `if ...`, `value ...`, `through
-/// ...`.
+/// Returns every name with its line, prefixed by `if`, `value` or `through` as in the comments.
 fn all_names(program: &Program) -> BTreeSet<(u32, String)> {
     let mut names = BTreeSet::new();
     let mut add = |address, what: &str, name: Option<String>| {

@@ -10,7 +10,7 @@ use super::value_kind::ValueKind;
 /// The limit on the nesting of types. Only damaged DWARF, with a cycle of types, reaches it.
 const MAX_DEPTH: u32 = 24;
 /// Sizes and offsets stay below this, so that sums of them, even in bits, cannot overflow.
-const MAX_SIZE: u64 = 1 << 40;
+const MAX_SIZE_BYTES: u64 = 1 << 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
@@ -70,7 +70,7 @@ impl Type {
             Self::Record { size, .. } => *size,
             Self::Void | Self::Unknown | Self::Function(_) => return None,
         };
-        (1..MAX_SIZE as i64).contains(&size).then_some(size)
+        (1..MAX_SIZE_BYTES as i64).contains(&size).then_some(size)
     }
 
     pub fn kind(&self) -> ValueKind {
@@ -81,7 +81,6 @@ impl Type {
         }
     }
 
-    /// Returns whether the type has this size and signedness.
     pub fn is_integer_of(&self, size: u8, signed: bool) -> bool {
         self.size() == Some(size.into()) && self.kind().is_signed() == Some(signed)
     }
@@ -160,7 +159,7 @@ pub fn members(info: &DebugInfo, record: DieRef) -> Vec<Member> {
         let ty = Type::declared(info, die);
         let bits = bounded(&entry, gimli::DW_AT_bit_size);
         let within = match bounded(&entry, gimli::DW_AT_bit_offset) {
-            // The older attribute counts from the most significant bit of its storage unit.
+            // `DW_AT_bit_offset` counts from the most significant bit of its storage unit.
             Some(from_top) => {
                 let unit = bounded(&entry, gimli::DW_AT_byte_size).or(ty.size())?;
                 8 * unit - from_top - bits?
@@ -182,7 +181,7 @@ pub fn members(info: &DebugInfo, record: DieRef) -> Vec<Member> {
 /// Returns a numeric attribute, unless it is too large to be a true size or offset.
 fn bounded(entry: &DebugEntry, name: gimli::DwAt) -> Option<i64> {
     let number = entry.attr(name)?.udata_value()?;
-    (number < MAX_SIZE).then_some(number as i64)
+    (number < MAX_SIZE_BYTES).then_some(number as i64)
 }
 
 fn base_type(entry: &DebugEntry, size: u8) -> Option<Type> {

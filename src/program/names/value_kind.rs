@@ -47,6 +47,7 @@ impl ValueKind {
                     None => signed.to_string(),
                 }
             }
+            // Small numbers read best in decimal. Larger ones are likely addresses or masks.
             Self::Unknown if width >= 4 && sign_extend(value, width).unsigned_abs() < 1 << 24 => {
                 sign_extend(value, width).to_string()
             }

@@ -287,6 +287,7 @@ impl NameQuery<'_> {
             let range = range.shifted(if is_left { by } else { -by }, width);
             return (value.constant == 0).then(|| bits(self.info, object, range).map(Sum::from))?;
         }
+        // A short left shift is usually a compiled multiplication, such as by an element's size.
         if is_left && by < 8 {
             return value.times(1 << by);
         }

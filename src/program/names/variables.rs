@@ -22,7 +22,7 @@ pub enum Storage {
     Register(Register),
     /// Memory at an offset from a register or, for `None`, from the canonical frame address.
     Memory(Option<Register>, i64),
-    /// Memory at the second offset from a pointer, which is itself stored as in `Memory`.
+    /// `Indirect(base, slot, offset)` is memory at `*(base + slot) + offset`, with a base as above.
     Indirect(Option<Register>, i64, i64),
     /// Memory at an address that we have inferred, because DWARF does not give it.
     Fixed(Symbolic),
@@ -172,7 +172,7 @@ impl VariableCollector<'_> {
                     add(&std::mem::take(&mut pending), start..end.min(size));
                     start = end;
                 }
-                // After a piece that is counted in bits, we would lose our place.
+                // A piece with a bit offset, or past the variable's end, cannot be placed.
                 Ok(Some(Operation::Piece { .. })) => break,
                 Ok(Some(operation)) => pending.push(operation),
                 Ok(None) if start == 0 => break add(&pending, 0..size),
@@ -211,8 +211,8 @@ impl VariableCollector<'_> {
     }
 }
 
-/// Makes the stack slot of a variable whose address is taken valid throughout its scope. The
-/// variable cannot move, but clang describes it only in parts of the scope.
+/// If a variable's address is taken, makes its stack slot valid throughout its scope. Such a
+/// variable cannot move, but clang describes its location only in parts of the scope.
 pub fn extend_escaped_slots(variables: &mut [Variable], module: &Module, flow: &DataFlow) {
     for variable in variables {
         let permanent = |placement: &Placement| {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::trace::graph::{Edge, Graph, Link, Node};
 use crate::trace::instructions::InstructionClass;
 
-/// What a line does with the value, or the decision, that it passes on towards the fault.
+/// The role of a line: what it does with the value or decision that it passes towards the fault.
+/// The order matters, since a line with several data roles takes the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
     /// It is the bad access itself, or a call of a runaway recursion.
@@ -47,10 +48,10 @@ struct ShortestPath {
     quarters: Quarters,
     /// Whether the node's own result leaves its line.
     leaves_line: bool,
-    /// Whether the line's computing has been paid for. It costs one step however many
-    /// instructions it takes, so neither the optimiser nor a loop changes a distance.
+    /// Whether the path has already been charged for computing on this line. That is charged once
+    /// however many instructions it takes, so neither the optimiser nor a loop changes a distance.
     has_paid: bool,
-    /// Whether it goes from line to line by branches and calls alone.
+    /// Whether the path goes from line to line by control dependences and calls alone.
     is_direct: bool,
     /// The edge by which the path leaves the line.
     onward: Edge,
@@ -114,16 +115,17 @@ impl<'a> Distances<'a> {
         self.releases.push(call);
     }
 
-    /// Shortens the path of `from` if it is shorter by way of `node`, which depends on it.
+    /// Relaxes an edge: `node` depends on `from`, whose path is replaced if this one is shorter.
     fn relax(&mut self, node: Node, from: Node, link: Link) {
         let path = self.paths[node as usize];
         let is_value = matches!(link, Link::Copied | Link::Computed | Link::Addressed);
-        let stays = is_value && self.class(from).line == self.class(node).line;
+        let stays_on_line = is_value && self.class(from).line == self.class(node).line;
         let computes = link != Link::Copied && !path.has_paid;
         let cost = match link {
             Link::Controlled => 2 * STEP,
             _ if !is_value => STEP,
-            _ => Quarters::from(computes) * (STEP - 1) + Quarters::from(!stays),
+            // Computing costs three quarters of a step, and moving to another line one quarter.
+            _ => Quarters::from(computes) * (STEP - 1) + Quarters::from(!stays_on_line),
         };
         let quarters = path.quarters.saturating_add(cost);
         let best = &mut self.paths[from as usize];
@@ -131,11 +133,11 @@ impl<'a> Distances<'a> {
             let edge = Edge::new(node, link);
             *best = ShortestPath {
                 quarters,
-                leaves_line: !stays,
+                leaves_line: !stays_on_line,
                 is_direct: path.is_direct
-                    && (stays || matches!(link, Link::Controlled | Link::Called)),
-                has_paid: stays && (path.has_paid || computes),
-                onward: if stays { path.onward } else { edge },
+                    && (stays_on_line || matches!(link, Link::Controlled | Link::Called)),
+                has_paid: stays_on_line && (path.has_paid || computes),
+                onward: if stays_on_line { path.onward } else { edge },
             };
         }
     }
@@ -155,7 +157,7 @@ impl<'a> Distances<'a> {
             }
         }
         let mut nearest = vec![[None; PARTS]; self.classes.len()];
-        // For each node, this has what `part_and_source` returns.
+        // This memoises `part_and_source` for each node.
         let mut sources: Vec<(Part, Node)> = vec![(Part::Makes, 0); graph.end() as usize];
         for node in 1..graph.end() {
             let (part, source) = self.part_and_source(node, &sources);
@@ -188,9 +190,12 @@ impl<'a> Distances<'a> {
             // A value that matters only because this branch tests it does not count.
             let tested = self.paths[source as usize];
             let leads_here = graph.instruction(tested.onward.node());
-            let is_own = tested.onward != Edge::default()
+            let leads_to_this_line = tested.onward != Edge::default()
                 && self.classes[leads_here as usize].line == class.line;
-            if class.is_branch && source != 0 && !(is_own && tested.quarters >= path.quarters) {
+            if class.is_branch
+                && source != 0
+                && !(leads_to_this_line && tested.quarters >= path.quarters)
+            {
                 let quarters = tested.quarters.saturating_add(STEP);
                 offer(Part::Tests, quarters, Edge::new(source, Link::Tested));
             }
@@ -198,8 +203,8 @@ impl<'a> Distances<'a> {
         nearest
     }
 
-    /// Returns the part that a node plays if its value leaves its line, and of the values that its
-    /// line has taken from others, the one nearest to the fault.
+    /// Returns the part that a node plays if its value leaves its line. Also returns its source:
+    /// among the nodes on other lines that feed it, the one nearest to the fault, or 0.
     fn part_and_source(&self, node: Node, sources: &[(Part, Node)]) -> (Part, Node) {
         let class = self.class(node);
         let (mut part, mut nearest) = (None, 0);
@@ -231,8 +236,7 @@ impl<'a> Distances<'a> {
         (quarters != FAR).then(|| f64::from(quarters) / f64::from(STEP))
     }
 
-    /// Returns the nodes by which an execution leads to the fault, each with how it depends on the
-    /// last.
+    /// Returns the nodes from an execution to the fault, each with its link to the one before.
     pub fn chain(&self, from: &NearestInPart) -> impl Iterator<Item = (Link, Node)> {
         let onward = |edge: &Edge| Some(self.paths[edge.node() as usize].onward);
         std::iter::successors(Some(from.onward), onward)

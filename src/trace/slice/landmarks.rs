@@ -13,7 +13,7 @@ use crate::program::Address;
 use crate::trace::heap::Allocation;
 use crate::trace::{Link, Node, Trace};
 
-/// The crash counts as so many steps away when it only follows from an earlier bad access.
+/// If an earlier bad access caused the crash, that access is at distance 0 and the crash at this.
 const STEPS_AFTER_BAD_ACCESS: u16 = 2;
 
 pub struct Landmark {
@@ -81,7 +81,7 @@ pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmar
     events.into_iter().map(landmark).collect()
 }
 
-/// Returns whether the crash is a return, or the check before one, that found its frame overwritten.
+/// Returns whether the crash is a `ret` or a stack canary check that found its frame overwritten.
 pub fn is_smashed(trace: &Trace) -> bool {
     trace.outcome.crash().is_some_and(|crash| {
         let faulting =
@@ -101,14 +101,14 @@ fn first_bad_access(trace: &Trace) -> Option<(Node, &Allocation)> {
 
 /// Returns the latest value from another line that the faulting return, or its check, has read.
 fn smashing_write(trace: &Trace) -> Option<Node> {
-    const LONGEST_EPILOGUE: usize = 16;
-    let is_own = |node: &Node| trace.same_line(*node, trace.end.node);
-    let recent = (1..=trace.end.node).rev().take(LONGEST_EPILOGUE);
+    const MAX_EPILOGUE_NODES: usize = 16;
+    let is_on_fault_line = |node: &Node| trace.same_line(*node, trace.end.node);
+    let recent = (1..=trace.end.node).rev().take(MAX_EPILOGUE_NODES);
     let read = recent
-        .take_while(is_own)
+        .take_while(is_on_fault_line)
         .flat_map(|node| trace.operands(node));
-    // The prologue's write is the canary itself.
-    read.filter(|node| !is_own(node) && !trace.facts(*node).in_prologue)
+    // The prologue's write stores the canary, and so is not the overflow.
+    read.filter(|node| !is_on_fault_line(node) && !trace.facts(*node).in_prologue)
         .max()
 }
 

@@ -19,12 +19,12 @@ use crate::program::Address;
 use distance::{Distances, NearestByPart, NearestInPart};
 
 /// This is about 15 million of the program's instructions, which take some 700 MB.
-const USUAL: TraceSettings = TraceSettings::dependences(40 << 20);
+const USUAL_SETTINGS: TraceSettings = TraceSettings::dependences(40 << 20);
 /// A runaway recursion only repeats itself, so less of it is enough.
-const FOR_RECURSION: TraceSettings = TraceSettings::dependences(8 << 20);
+const RECURSION_SETTINGS: TraceSettings = TraceSettings::dependences(8 << 20);
 /// Nobody reads a longer chain of lines.
 const LONGEST_CHAIN: usize = 40;
-/// Few lines further from the fault are ever shown, so they get only the first link of their chain.
+/// Lines further from the fault than this are rarely shown, so their chains keep only one link.
 const MAX_STEPS_WITH_CHAIN: f64 = 12.0;
 
 /// The reason why a crash has no slice.
@@ -44,7 +44,7 @@ pub enum SliceError {
 pub struct Slice {
     /// Every instruction that ran, in the order of first execution.
     pub instructions: Vec<SlicedInstruction>,
-    /// They are in the order of time.
+    /// The landmarks, earliest first.
     pub landmarks: Vec<Landmark>,
     /// Whether the fault is through a null pointer.
     pub is_null: bool,
@@ -59,8 +59,8 @@ pub struct SlicedInstruction {
     pub is_opening: bool,
     /// The number of places from which its function was called.
     pub callers: u32,
-    /// Its shortest path for each part that it plays. It has none unless its result leaves its line
-    /// on the way to the fault.
+    /// Its shortest path to the fault for each part that it plays. It has none unless its result
+    /// leaves its line on the way to the fault.
     pub paths: Vec<PathToFault>,
     /// It is `None` if the fault depends neither on it nor on a value that it tests.
     pub nearest: Option<NearestExecution>,
@@ -83,8 +83,8 @@ pub struct PathToFault {
     pub is_whole: bool,
 }
 
-/// Keeps the seed's slice from an augmentation for one extraction, which saves that the seconds of
-/// tracing, or of finding that tracing fails.
+/// Hands the seed's slice, or its error, from the augmentation step to one extraction step, which
+/// then need not spend seconds on tracing the seed again.
 #[derive(Default)]
 pub struct SliceCache(Mutex<Option<Result<Slice, SliceError>>>);
 
@@ -99,12 +99,16 @@ impl SliceCache {
 }
 
 impl Slice {
-    /// Traces the seed and slices its crash. At `deadline` it gives up on the run, or makes do with
-    /// the end of it.
+    /// Traces the seed and slices its crash. If `deadline` passes during the run, this fails. If it
+    /// passes while the graph is built, only the end of the run is sliced.
     pub fn of_seed(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
         let expected = subject.crash();
         let recurses = expected.is_stack_overflow();
-        let settings = if recurses { FOR_RECURSION } else { USUAL };
+        let settings = if recurses {
+            RECURSION_SETTINGS
+        } else {
+            USUAL_SETTINGS
+        };
         let recording = Recording::with_new_executor(subject, subject.seed(), settings, deadline)?;
         match &recording.outcome {
             Outcome::Crash(crash) if crash.same_failure(expected) => {}

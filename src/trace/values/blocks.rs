@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{BulkEffect, History, MemoryAccess};
+use super::{BulkEffect, MemoryAccess, ValueHistory};
 use crate::trace::{Link, Node};
 
 /// One event in the life of a heap block.
@@ -32,13 +32,14 @@ pub enum BlockEventKind {
     FreedAgain,
 }
 
+/// A heap block's addresses at its final size, and what happened to it.
 pub struct BlockLife {
     pub bytes: Range<u64>,
-    /// They are in the order of time.
+    /// The events, earliest first.
     pub events: Vec<(Node, BlockEventKind)>,
 }
 
-impl History<'_> {
+impl ValueHistory<'_> {
     /// Returns the life of the latest block that was allocated at `address` before
     /// `moment`. An address just past the end of a block counts as that block's.
     pub fn block_life(self, address: u64, moment: Node) -> Option<BlockLife> {
@@ -55,15 +56,17 @@ impl History<'_> {
                 && other.bytes.start < bytes.end.max(bytes.start.saturating_add(1))
                 && bytes.start < other.bytes.end
         });
-        let gone = replaced.map_or(self.end(), |other| other.allocated);
+        let reused_at = replaced.map_or(self.end(), |other| other.allocated);
 
         let changes = heap.changes.iter();
         let changes = changes.filter(|change| {
-            change.start == bytes.start && (block.allocated..gone).contains(&change.node)
+            change.start == bytes.start && (block.allocated..reused_at).contains(&change.node)
         });
-        // A function without a model, such as `getline`, may have allocated this place again.
-        let is_own = |&node: &Node| node <= freed || self.uses_result_of(node, block.allocated);
-        let changes = changes.take_while(|change| is_own(&change.node));
+        // An unmodelled library function, such as `getline`, may have allocated this address again.
+        // So an event after the free counts only if its pointer came from this block's allocation.
+        let concerns_block =
+            |&node: &Node| node <= freed || self.uses_result_of(node, block.allocated);
+        let changes = changes.take_while(|change| concerns_block(&change.node));
         let first_size = changes.clone().find_map(|change| change.sizes);
         let size = first_size.map_or(bytes.end - bytes.start, |(before, _)| before);
         let mut events = vec![(block.allocated, Allocated { size })];
@@ -85,11 +88,11 @@ impl History<'_> {
             // A sanitizer stops the access of a crash before it is recorded.
             let is_fault_here = end.address.is_some_and(|address| bytes.contains(&address));
             let frees_again = events.iter().any(|&(_, event)| event == FreedAgain);
-            let fault = (is_fault_here && !frees_again && end.node < gone).then_some(end.node);
-            let dangling = uses(freed + 1..gone).next().map(|access| access.node);
+            let fault = (is_fault_here && !frees_again && end.node < reused_at).then_some(end.node);
+            let dangling = uses(freed + 1..reused_at).next().map(|access| access.node);
             events.extend(
                 dangling
-                    .filter(is_own)
+                    .filter(concerns_block)
                     .or(fault)
                     .map(|node| (node, UsedAfterFree)),
             );

@@ -7,26 +7,29 @@ use std::ops::Range;
 
 use crate::trace::Node;
 
-/// These selectors stand for no number, and for one whose high half is listed under its node.
+/// The selector of a node that has no number.
 const ABSENT: u8 = 0;
+/// The selector of a node whose high half is in `NodeColumn::listed`.
 const LISTED: u8 = u8::MAX;
 /// The high halves of user addresses are below this. Any other is likely to be of a hash or a
 /// string, and would waste a selector.
 const USER_HALVES: usize = 1 << 15;
 
+/// A map from nodes to 64-bit numbers. `low_halves` and `selectors` are indexed by node.
 #[derive(Default)]
-pub struct Column {
+pub struct NodeColumn {
     low_halves: Vec<u32>,
     selectors: Vec<u8>,
     /// The high half for each selector from 1 on.
     high_halves: Vec<u32>,
-    /// The selector for each high half plus one, so that -1 has a place too.
+    /// The selector of each high half, at the index `high + 1`, so that the half -1 wraps to index
+    /// 0.
     selector_of: Vec<u8>,
     /// The high halves that have no selector, sorted by node.
     listed: Vec<(Node, u32)>,
 }
 
-impl Column {
+impl NodeColumn {
     /// Sets the number of a node that has none yet.
     pub fn set(&mut self, node: Node, number: u64) {
         let (index, high) = (node as usize, (number >> 32) as u32);
@@ -45,6 +48,8 @@ impl Column {
         });
     }
 
+    /// Returns the selector for a high half, assigning one on first use. Returns `None` for an
+    /// unusual half, or once the selectors have run out.
     fn selector(&mut self, high: u32) -> Option<u8> {
         let selector = self.selector_of.get_mut(high.wrapping_add(1) as usize)?;
         if *selector == ABSENT && self.high_halves.len() + 1 < usize::from(LISTED) {
@@ -97,7 +102,7 @@ mod tests {
             1 => u64::from(node).wrapping_neg(),
             _ => u64::from(node).wrapping_mul(0x9e37_79b9_7f4a_7c15),
         };
-        let mut column = Column::default();
+        let mut column = NodeColumn::default();
         let nodes = || (1..9000).filter(|node| node % 10 != 0);
         nodes().for_each(|node| column.set(node, number(node)));
         column.set(50, number(50));

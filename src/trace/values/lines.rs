@@ -5,14 +5,14 @@ use std::ops::{Range, RangeInclusive};
 
 use iced_x86::Register;
 
-use super::History;
+use super::ValueHistory;
 use crate::engine::probe::InstructionOutput;
 use crate::program::{Site, SiteKind, SourceLine, SourceVariable, VariableStorage};
 use crate::trace::Node;
 
-/// Arguments that are passed on the stack lie within so many bytes of the return address.
-const STACK_ARGUMENTS: u64 = 4096;
-/// A loop within one line can compute any number of values. Only the first so many are named.
+/// Arguments that are passed on the stack are assumed to lie this close above the return address.
+const STACK_ARGUMENT_BYTES: u64 = 4096;
+/// One execution of a line can have any number of nodes. Only this many are searched for values.
 const MAX_EXPRESSIONS: usize = 256;
 
 /// A variable, a member of one, or an expression, with its value at some moment.
@@ -34,7 +34,7 @@ pub enum ValueSource {
     Unknown,
 }
 
-impl History<'_> {
+impl ValueHistory<'_> {
     /// Returns the first and last node of each execution of the lines that `is_wanted` accepts, in
     /// the order in which they began. An execution ends when control moves back within the line or
     /// leaves the stack frame for good, so each iteration of a loop is one.
@@ -76,7 +76,7 @@ impl History<'_> {
     }
 
     /// Returns the nodes of one execution of a line, without those of other lines in between.
-    fn own_nodes(self, execution: RangeInclusive<Node>) -> impl Iterator<Item = Node> {
+    fn nodes_on_line(self, execution: RangeInclusive<Node>) -> impl Iterator<Item = Node> {
         let (trace, first) = (self.trace, *execution.start());
         execution.filter(move |&node| {
             trace.frame(node) == trace.frame(first) && trace.same_line(node, first)
@@ -88,7 +88,7 @@ impl History<'_> {
     /// stretch in which it first stores, calls or branches.
     pub fn start_of(self, execution: RangeInclusive<Node>) -> Node {
         let (mut start, mut previous) = (*execution.start(), *execution.start());
-        for node in self.own_nodes(execution) {
+        for node in self.nodes_on_line(execution) {
             if node > previous + 1 {
                 start = node;
             }
@@ -125,8 +125,8 @@ impl History<'_> {
         }
         let values = variable.members.iter().map(|member| {
             let bytes = member.bytes();
-            let own = &contents[bytes.start as usize..bytes.end as usize];
-            let known: Option<Vec<u8>> = own.iter().copied().collect();
+            let member_bytes = &contents[bytes.start as usize..bytes.end as usize];
+            let known: Option<Vec<u8>> = member_bytes.iter().copied().collect();
             let mut pieces = sources.iter();
             let source = match pieces.find(|(piece, _)| piece.contains(&bytes.start)) {
                 Some((piece, ValueSource::Memory(place, _))) => {
@@ -177,20 +177,21 @@ impl History<'_> {
         Some((contents, ValueSource::Memory(bytes, node)))
     }
 
-    /// Returns the nodes around `node` whose accesses to `address` are about the variable that is
-    /// there at `node`. Before and after its stack frame, library code may use that place unseen.
+    /// Returns the range of nodes during which `address` belongs to the variable that is there at
+    /// `node`. Outside the life of its stack frame, library code may reuse the address unseen.
     fn lifetime(self, address: u64, node: Node) -> Range<Node> {
         let (entries, frame) = (&self.log.entries, self.trace.frame(node));
         let (earlier, later) =
             entries.split_at(entries.partition_point(|entry| entry.first <= node));
-        let own = earlier.iter().rfind(|entry| entry.frame == frame);
-        let Some(own) = own.filter(|entry| entry.function == self.trace.facts(node).function)
+        let own_entry = earlier.iter().rfind(|entry| entry.frame == frame);
+        let Some(own_entry) =
+            own_entry.filter(|entry| entry.function == self.trace.facts(node).function)
         else {
             return 1..self.end();
         };
-        let is_argument = address.wrapping_sub(own.stack_pointer) < STACK_ARGUMENTS;
-        let first = if is_argument { 1 } else { own.first };
-        let successor = (later.iter()).find(|entry| entry.stack_pointer >= own.stack_pointer);
+        let is_argument = address.wrapping_sub(own_entry.stack_pointer) < STACK_ARGUMENT_BYTES;
+        let first = if is_argument { 1 } else { own_entry.first };
+        let successor = (later.iter()).find(|entry| entry.stack_pointer >= own_entry.stack_pointer);
         first..successor.map_or(self.end(), |entry| entry.first)
     }
 
@@ -200,7 +201,7 @@ impl History<'_> {
         let trace = self.trace;
         let sites = trace.program.sites();
         let mut values: Vec<ObservedValue> = Vec::new();
-        for node in self.own_nodes(execution).take(MAX_EXPRESSIONS) {
+        for node in self.nodes_on_line(execution).take(MAX_EXPRESSIONS) {
             let address = trace.address(node);
             let later = &sites[sites.partition_point(|site| site.address < address)..];
             for &site in later.iter().take_while(|site| site.address == address) {

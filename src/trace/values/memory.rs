@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use super::{BulkEffect, History, MemoryAccess};
+use super::{BulkEffect, MemoryAccess, ValueHistory};
 use crate::trace::Node;
 
 /// No instruction accesses more bytes than this, apart from those that save the processor's state.
-const LONGEST_ACCESS: u64 = 64;
-/// A search looks at so many nodes at a time, so that it can stop soon after its answer.
-const WINDOW: Node = 1 << 16;
-/// Bytes are followed back through at most so many copies.
+const MAX_ACCESS_BYTES: u64 = 64;
+/// A search scans this many nodes at a time, so that it can stop soon after finding its answer.
+const WINDOW_NODES: Node = 1 << 16;
+/// Bytes are followed back through at most this many calls such as `memcpy`.
 const MAX_COPIES: u32 = 32;
-/// A function without a model is taken to write at most this far past a pointer that it is given.
-const LIBRARY_REACH: u64 = 4096;
+/// An unmodelled library function is assumed to write at most this far past a pointer argument.
+const LIBRARY_REACH_BYTES: u64 = 4096;
 /// Each such function costs two searches, so only the latest few are tried as a last writer.
 const MAX_CALLS_COMPARED: usize = 2;
 
@@ -21,16 +21,17 @@ pub fn overlap(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
     first.start.max(second.start)..first.end.min(second.end)
 }
 
-impl<'t> History<'t> {
+impl<'t> ValueHistory<'t> {
     /// Returns the accesses by `nodes` that touch any of `bytes`, in the order of time.
     pub(super) fn accesses(
         self,
         bytes: Range<u64>,
         nodes: Range<Node>,
     ) -> impl DoubleEndedIterator<Item = MemoryAccess> {
-        let starts = bytes.start.saturating_sub(LONGEST_ACCESS)..bytes.end;
-        (nodes.start / WINDOW..nodes.end.div_ceil(WINDOW)).flat_map(move |window| {
-            let nodes = nodes.start.max(window * WINDOW)..nodes.end.min((window + 1) * WINDOW);
+        let starts = bytes.start.saturating_sub(MAX_ACCESS_BYTES)..bytes.end;
+        (nodes.start / WINDOW_NODES..nodes.end.div_ceil(WINDOW_NODES)).flat_map(move |window| {
+            let nodes =
+                nodes.start.max(window * WINDOW_NODES)..nodes.end.min((window + 1) * WINDOW_NODES);
             let by_instructions = self.log.addresses.find(nodes.clone(), &starts);
             let mut found = Vec::from_iter(by_instructions.into_iter().map(|(node, start)| {
                 let bytes = start..start.saturating_add(self.layout(node).size);
@@ -85,8 +86,9 @@ impl<'t> History<'t> {
         })
     }
 
-    /// Returns the contents of one object's `bytes` just before `moment`, which lies in the object's
-    /// `lifetime`. A byte is `None` if the trace does not show it.
+    /// Returns the contents of one object's `bytes` just before `moment`, which lies in the
+    /// object's `lifetime`. A byte that no earlier access shows may be learnt from a later load, or
+    /// is `None`.
     pub fn contents(
         self,
         bytes: Range<u64>,
@@ -190,15 +192,15 @@ impl<'t> History<'t> {
         let calls = bulk[..bulk.partition_point(|access| access.node < moment)]
             .iter()
             .rev();
-        let reach = bytes.start.saturating_sub(LIBRARY_REACH)..bytes.end;
+        let reach = bytes.start.saturating_sub(LIBRARY_REACH_BYTES)..bytes.end;
         let calls = calls
             .take_while(|access| access.node >= since)
             .filter(|access| {
                 access.bulk == Some(BulkEffect::PassPointer) && reach.contains(&access.bytes.start)
             });
-        // A function without a model is the writer if the bytes differ before and after it. If that
-        // is unknown, it is taken to be the writer only of the bytes that it is pointed at.
-        let compared = bytes.start..bytes.end.min(bytes.start.saturating_add(LONGEST_ACCESS));
+        // An unmodelled function is the writer if the bytes differ before and after its call. If
+        // that is unknown, it counts as the writer only if it was given a pointer into `bytes`.
+        let compared = bytes.start..bytes.end.min(bytes.start.saturating_add(MAX_ACCESS_BYTES));
         let inside = calls.clone().find(|call| bytes.contains(&call.bytes.start));
         for call in calls.take(MAX_CALLS_COMPARED).chain(inside) {
             let before = self.earlier_contents(compared.clone(), 1..call.node, &mut { MAX_COPIES });

@@ -1,11 +1,11 @@
 //! The values of a run, and the questions that they answer.
 //!
-//! While the graph is built, a [`ValueRecorder`] keeps the address that each node used and the value
-//! that it produced. A [`History`] answers a question by searching that log backwards from the
-//! moment in question, so the program is never run again. A moment is the time just before a node.
+//! While the graph is built, a [`ValueRecorder`] logs the address that each node used and the value
+//! that it produced. A [`ValueHistory`] answers a question by searching that log backwards, so the
+//! program is never run again. A *moment* is the time just before a node.
 //!
-//! Library code is not traced. Where it may have changed a value unseen, the answer is that the
-//! value is unknown, unless a later load shows it.
+//! Library code is not traced, and only common functions have a *model* of their effects. Where an
+//! unmodelled one may have changed a value, the value is unknown, unless a later load shows it.
 
 mod blocks;
 mod column;
@@ -27,22 +27,23 @@ pub use recorder::ValueRecorder;
 use super::{Node, Trace};
 use crate::engine::probe::InstructionOutput;
 use crate::program::{Address, Registers};
-use column::Column;
+use column::NodeColumn;
 use input::{InputLog, StreamPosition};
 
 /// Everything that a trace with values holds beyond its graph.
 #[derive(Default)]
 pub struct ValueLog {
     /// For each node, its first output. That of a call is its result.
-    values: Column,
+    values: NodeColumn,
     /// The other outputs of the few nodes that have several, sorted by node.
     further_outputs: Vec<(Node, [u64; 3])>,
     /// For each node, the address that it loaded from or stored to.
-    addresses: Column,
+    addresses: NodeColumn,
     /// For each instruction id, how to read the log.
     layouts: Vec<OutputLayout>,
-    /// These two are in the order of time.
+    /// The function entries, earliest first.
     entries: Vec<FunctionEntry>,
+    /// The accesses by library functions and string instructions, earliest first.
     bulk_accesses: Vec<MemoryAccess>,
     input: InputLog,
     /// For each module, its run-time addresses less its link-time ones, once that has been seen.
@@ -61,7 +62,8 @@ struct OutputLayout {
     writes: Registers,
     /// Whether it is a call that may leave the user's code.
     leaves: bool,
-    /// The register whose value after the instruction is its address plus this number.
+    /// A register that the recorded address reveals: afterwards it equals the address plus this
+    /// offset.
     base: Option<(Register, u64)>,
 }
 
@@ -79,7 +81,7 @@ pub struct FunctionEntry {
 struct MemoryAccess {
     node: Node,
     bytes: Range<u64>,
-    /// It is `None` for an instruction, whose layout tells the rest.
+    /// The effect, or `None` for an ordinary instruction, whose [`OutputLayout`] describes it.
     bulk: Option<BulkEffect>,
 }
 
@@ -101,20 +103,20 @@ pub enum BulkEffect {
 
 /// The questions that a trace with values can answer.
 #[derive(Clone, Copy)]
-pub struct History<'t> {
+pub struct ValueHistory<'t> {
     pub trace: &'t Trace,
     log: &'t ValueLog,
 }
 
 impl Trace {
     /// Returns the history of values, if the run was recorded with them.
-    pub fn history(&self) -> Option<History<'_>> {
+    pub fn history(&self) -> Option<ValueHistory<'_>> {
         let log = self.values.as_ref()?;
-        Some(History { trace: self, log })
+        Some(ValueHistory { trace: self, log })
     }
 }
 
-impl<'t> History<'t> {
+impl<'t> ValueHistory<'t> {
     /// Returns the moment after the last node.
     pub fn end(self) -> Node {
         self.trace.graph.end()

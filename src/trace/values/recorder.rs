@@ -1,14 +1,15 @@
-//! Fills the [`ValueLog`] while the graph is built.
+//! Fills the [`ValueLog`] while the graph is built, since the probes' stream is discarded
+//! afterwards.
 
 use iced_x86::{Code, Mnemonic, Register};
 
-use super::input::InputTracker;
+use super::input::InputTaintTracker;
 use super::{BulkEffect, FunctionEntry, MemoryAccess, OutputLayout, ValueLog};
 use crate::engine::probe::{InstructionOutput, Operation, Recorded};
 use crate::failure::is_null;
 use crate::program::{Address, Flow, Module, Operands, Program, Registers, is_high_byte};
 use crate::trace::instructions::{InstructionFacts, slot_set};
-use crate::trace::library::{ARGUMENTS, FREES, LibraryCall};
+use crate::trace::library::{ARGUMENTS, FREES, TracedCall};
 use crate::trace::{Link, Node};
 
 /// The functions that write through none of their arguments, or whose writes have a model.
@@ -21,13 +22,13 @@ const NO_UNSEEN_WRITES: &str = "printf fprintf vfprintf sprintf vsprintf snprint
 
 pub struct ValueRecorder<'a> {
     log: ValueLog,
-    pub input: InputTracker<'a>,
+    pub input: InputTaintTracker<'a>,
     /// The latest value of each general register.
     registers: [u64; 16],
     /// The latest operation's node and address.
     current: (Node, u64),
-    /// The calls within which the user's code is running, each with the depth of its caller.
-    suspended_calls: Vec<(usize, LibraryCall<'a>)>,
+    /// The library calls that have called back into the user's code, each with its caller's depth.
+    suspended_calls: Vec<(usize, TracedCall<'a>)>,
     /// The function to which a fuzzer's driver hands the input.
     fuzz_target: Option<Address>,
 }
@@ -42,7 +43,7 @@ impl<'a> ValueRecorder<'a> {
                 load_biases: Vec::from_iter(program.modules().iter().map(fixed_bias)),
                 ..ValueLog::default()
             },
-            input: InputTracker::new(input, is_truncated),
+            input: InputTaintTracker::new(input, is_truncated),
             registers: [0; 16],
             current: (0, 0),
             suspended_calls: Vec::new(),
@@ -92,6 +93,7 @@ impl<'a> ValueRecorder<'a> {
             }
         }
         let instruction = &operation.instruction;
+        // A rip-relative `lea` gives a run-time address whose link-time address is known.
         if instruction.code() == Code::Lea_r64_m && instruction.is_ip_rel_memory_operand() {
             let bias = outputs[0].wrapping_sub(instruction.ip_rel_memory_address());
             self.log.load_biases[operation.address.module as usize] = Some(bias);
@@ -121,8 +123,8 @@ impl<'a> ValueRecorder<'a> {
         self.log.entries.push(entry);
     }
 
-    /// Fills in the arguments that the probe before a call does not record.
-    pub fn complete_arguments(&self, call: &mut LibraryCall) {
+    /// Fills in the fifth and sixth arguments (r8 and r9), which the probe before a call omits.
+    pub fn complete_arguments(&self, call: &mut TracedCall) {
         for index in [4, 5] {
             call.arguments[index] = self.registers[ARGUMENTS[index].number()];
         }
@@ -149,21 +151,21 @@ impl<'a> ValueRecorder<'a> {
     }
 
     /// Keeps a call that has led to the user's code, directly or as a callback, until it returns.
-    pub fn suspend_call(&mut self, depth: usize, call: LibraryCall<'a>) {
+    pub fn suspend_call(&mut self, depth: usize, call: TracedCall<'a>) {
         self.resume_call(depth);
         self.pass_pointers(call.node, &call);
         self.suspended_calls.push((depth, call));
     }
 
     /// Returns the suspended call that was made at `depth`, and forgets any that were made deeper.
-    pub fn resume_call(&mut self, depth: usize) -> Option<LibraryCall<'a>> {
+    pub fn resume_call(&mut self, depth: usize) -> Option<TracedCall<'a>> {
         let kept = (self.suspended_calls).partition_point(|&(made_at, _)| made_at < depth);
         let (made_at, call) = self.suspended_calls.drain(kept..).next()?;
         (made_at == depth).then_some(call)
     }
 
     /// Takes the result of a call, which is the value of `node`.
-    pub fn returned(&mut self, node: Node, call: &LibraryCall, result: Option<u64>, length: u64) {
+    pub fn returned(&mut self, node: Node, call: &TracedCall, result: Option<u64>, length: u64) {
         if let Some(result) = result {
             self.log.values.set(node, result);
             self.registers[Register::RAX.number()] = result;
@@ -178,7 +180,7 @@ impl<'a> ValueRecorder<'a> {
 
     /// Records the pointers through which a call may write unseen. Returns whether it is given any
     /// pointer at all.
-    fn pass_pointers(&mut self, node: Node, call: &LibraryCall) -> bool {
+    fn pass_pointers(&mut self, node: Node, call: &TracedCall) -> bool {
         /// A number below this is a size or a code. No program is linked at a lower address.
         const LOWEST_POINTER: u64 = 2 << 20;
         const END_OF_USER_SPACE: u64 = 1 << 47;

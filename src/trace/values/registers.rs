@@ -2,12 +2,12 @@
 
 use iced_x86::Register;
 
-use super::History;
+use super::ValueHistory;
 use crate::engine::probe::InstructionOutput;
 use crate::program::Registers;
 use crate::trace::Node;
 
-impl History<'_> {
+impl ValueHistory<'_> {
     /// Returns the value that `node` left in `register`, which it writes.
     pub(super) fn written_value(self, node: Node, register: Register) -> Option<u64> {
         let layout = self.layout(node);
@@ -74,12 +74,14 @@ impl History<'_> {
                 entries = earlier;
             }
             if let Some(entry) = own_entry {
-                // After a longjmp, the frame is still that of the function which made it.
+                // After a longjmp, the frame on record is that of the function that jumped, so give
+                // up.
                 (entry.function == function).then_some(())?;
                 if register == Register::RSP {
                     return Some(RegisterSource::StackAtEntry(entry.stack_pointer));
                 }
-                // The caller's registers count only if no library code lies between the two.
+                // The caller's registers count only if it called this function directly. Then rsp
+                // has moved by 8 for a call, or by 0 for a tail call.
                 (node == frame && node != 0).then_some(())?;
                 let before_call = self.register(Register::RSP, node)?;
                 matches!(before_call.wrapping_sub(entry.stack_pointer), 0 | 8).then_some(())?;

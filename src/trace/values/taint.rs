@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::input::{StreamPosition, Taint};
 use super::memory::overlap;
-use super::{BulkEffect, History, ValueSource};
+use super::{BulkEffect, ValueHistory, ValueSource};
 use crate::trace::Node;
 
-/// Bytes are followed back through at most so many copies of memory.
+/// Bytes are followed back through at most this many calls such as `memcpy`.
 const MAX_COPIES: u32 = 256;
 
 /// The bytes of the input from which a value is made.
@@ -16,13 +16,13 @@ const MAX_COPIES: u32 = 256;
 pub struct InputTaint {
     /// Sorted ranges of offsets that neither overlap nor touch.
     pub offsets: Vec<Range<usize>>,
-    /// It is false if the value also comes from somewhere that the trace does not show: a function
-    /// without a model, another file, or the part of a long run that was not kept.
+    /// Whether `offsets` is the whole origin. It is not if the value also comes from an unmodelled
+    /// library function, another file, or the part of a long run that was not kept.
     pub is_complete: bool,
 }
 
 struct TaintSearch<'t> {
-    history: History<'t>,
+    history: ValueHistory<'t>,
     /// A bit for each node that the value is made from and that has not been visited.
     pending: Vec<u64>,
     /// Whether each byte of the input has been reached.
@@ -31,7 +31,7 @@ struct TaintSearch<'t> {
     copies_left: u32,
 }
 
-impl History<'_> {
+impl ValueHistory<'_> {
     pub fn input_taint(self, source: &ValueSource) -> InputTaint {
         let mut search = TaintSearch {
             history: self,
@@ -128,7 +128,8 @@ impl<'t> TaintSearch<'t> {
                     }
                     (Some(BulkEffect::Fill(0)), _) => {}
                     (None | Some(BulkEffect::Fill(_)), _) => self.add_node(write.node),
-                    // The bytes before this call are no origin of what it may have written.
+                    // The call may have overwritten everything from its pointer on, so the search
+                    // for earlier writers of those bytes stops.
                     (Some(BulkEffect::PassPointer), _) => {
                         self.is_complete = false;
                         unexplained.retain(|rest| rest.start < part.start);

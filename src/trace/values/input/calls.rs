@@ -3,16 +3,17 @@
 
 use nix::libc::{MAP_ANONYMOUS, SEEK_CUR, SEEK_SET};
 
-use super::{InputTracker, StreamPosition};
+use super::{InputTaintTracker, StreamPosition};
 use crate::trace::Node;
-use crate::trace::library::{FREES, LibraryCall};
+use crate::trace::library::{FREES, TracedCall};
 use crate::trace::shadow::LONGEST_RANGE;
 
 /// A buffer that a call has filled from a stream: its address, its size and the stream's position.
 type StreamRead = (u64, u64, StreamPosition);
 
-impl InputTracker<'_> {
-    /// Returns a handle's start and position. A handle that is new stands for a new stream.
+impl InputTaintTracker<'_> {
+    /// Returns the start of a `FILE *`'s or descriptor's stream, and its present position. A handle
+    /// that has not been seen before opens a new stream.
     fn handle(&mut self, handle: u64) -> &mut [StreamPosition; 2] {
         // A descriptor is an `int`, so the high half of its register may hold anything.
         let key = handle & u64::from(u32::MAX);
@@ -48,7 +49,8 @@ impl InputTracker<'_> {
         *position = target.map_or(StreamPosition::UNKNOWN, |target| start.advanced(target));
     }
 
-    /// Models a call that asked for `wanted` bytes and got `got`.
+    /// Models a call that asked for `wanted` bytes and got `got`. A `got` above `wanted` is an
+    /// error code.
     fn read(
         &mut self,
         handle: u64,
@@ -59,9 +61,11 @@ impl InputTracker<'_> {
         let got = got.map(|got| if got <= wanted { got } else { 0 });
         let position = self.consume(handle, got);
         let left = self.rest(position).len() as u64;
+        // The count is evidence too: the input cannot give more than is left, and ends where it
+        // ends.
         match got {
-            Some(got) if got > left => self.check(position, false),
-            Some(got) if got == left && got < wanted => self.check(position, true),
+            Some(got) if got > left => self.record_check(position, false),
+            Some(got) if got == left && got < wanted => self.record_check(position, true),
             _ => {}
         }
         Some((buffer, got?, position))
@@ -72,10 +76,10 @@ impl InputTracker<'_> {
     pub fn returned(
         &mut self,
         node: Node,
-        call: &LibraryCall,
+        call: &TracedCall,
         result: Option<u64>,
         length: u64,
-        has_pointers: bool,
+        has_pointer_arguments: bool,
     ) -> Option<StreamRead> {
         self.registers.fill((StreamPosition::NONE, 0));
         if self.examine(node, call, result) {
@@ -108,16 +112,16 @@ impl InputTracker<'_> {
                     .map(|start| (start, size, position));
             }
             "fgets" if result.is_some_and(|string| string != 0) => {
-                let (room, handle) = match call.is_fortified {
+                let (capacity, handle) = match call.is_fortified {
                     true => (third, fourth),
                     false => (second, third),
                 };
                 let position = self.handle(handle)[1];
                 let mut lines = self.rest(position).split_inclusive(|&byte| byte == b'\n');
                 let line = lines.next().unwrap_or_default();
-                let line = &line[..line.len().min((room as u32).saturating_sub(1) as usize)];
+                let line = &line[..line.len().min((capacity as u32).saturating_sub(1) as usize)];
                 let before_zero = line.iter().take_while(|&&byte| byte != 0).count();
-                self.check(position, before_zero as u64 == length);
+                self.record_check(position, before_zero as u64 == length);
                 let size = length.max(line.len() as u64);
                 read = Some((first, size, self.consume(handle, Some(size))));
             }
@@ -127,6 +131,7 @@ impl InputTracker<'_> {
                 let line = self.read(handle, first, i64::MAX as u64, result);
                 self.line = line.map(|(pointer, size, position)| (pointer, node, size, position));
             }
+            // `ZNSi3getEv` is `std::istream::get`. A result that is no byte is EOF.
             "getc" | "IO_getc" | "fgetc" | "getchar" | "ZNSi3getEv" => {
                 let byte = result.map(|byte| u8::try_from(byte as i32));
                 let size = u64::from(byte.is_none_or(|byte| byte.is_ok()));
@@ -139,13 +144,15 @@ impl InputTracker<'_> {
                 return None;
             }
             "ungetc" => self.seek(second, -1, SEEK_CUR as u64),
-            "rewind" => self.seek(first, 0, 0),
+            "rewind" => self.seek(first, 0, SEEK_SET as u64),
             "fseek" | "fseeko" if result.is_none_or(|status| status as i32 == 0) => {
                 self.seek(first, second as i64, third)
             }
-            "lseek" | "ftell" | "ftello" => {
-                self.seek(first, result.map_or(-1, |offset| offset as i64), 0)
-            }
+            "lseek" | "ftell" | "ftello" => self.seek(
+                first,
+                result.map_or(-1, |offset| offset as i64),
+                SEEK_SET as u64,
+            ),
             "fclose" | "close" => drop(self.handles.remove(&(first & u64::from(u32::MAX)))),
             "fscanf" | "isoc99_fscanf" | "isoc23_fscanf" => {
                 self.consume(first, None);
@@ -155,8 +162,8 @@ impl InputTracker<'_> {
             "malloc" | "calloc" | "realloc" | "strdup" | "strndup" | "Znwm" | "Znam" | "mmap" => {}
             "memset" if second as u8 == 0 => {}
             name if FREES.contains(&name) => {}
-            // What such a function returns may depend on any memory that it can reach.
-            _ if has_pointers => {
+            // An unmodelled function's result may depend on any memory that its pointers reach.
+            _ if has_pointer_arguments => {
                 self.add_taint(node, StreamPosition::UNKNOWN, 0, false);
                 return None;
             }
@@ -174,7 +181,7 @@ impl InputTracker<'_> {
 
     /// If the call computes its result from a string or a buffer that comes from a stream, taints
     /// `node` with the bytes that it looks at and returns true.
-    fn examine(&mut self, node: Node, call: &LibraryCall, result: Option<u64>) -> bool {
+    fn examine(&mut self, node: Node, call: &TracedCall, result: Option<u64>) -> bool {
         let [first, second, third, ..] = call.arguments;
         let name = call.name.trim_start_matches("isoc23_");
         let mut strings = [first].to_vec();

@@ -15,9 +15,10 @@ use crate::trace::instructions::{InstructionFacts, SLOTS, slots};
 use crate::trace::shadow::ShadowMemory;
 use crate::trace::{Link, Node};
 
+/// A [`StreamPosition`] has this many bits for the offset (32 MiB), and the rest for the stream.
 const OFFSET_BITS: u32 = 25;
-/// A stream is the input if at most one in so many checks of it fails. A few do where a function
-/// without a model, such as `strtok`, has changed the buffer.
+/// A stream is the input if it has at least this many matches with the input for each mismatch. A
+/// few mismatches arise where an unmodelled function, such as `strtok`, has changed the buffer.
 const MATCHES_PER_MISMATCH: u64 = 8;
 
 /// A stream's number, from 1 on, and an offset in it. It is the tag of a byte in shadow memory.
@@ -48,7 +49,7 @@ impl StreamPosition {
     }
 }
 
-/// What is known of the origin of a node's value, apart from its edges.
+/// Says that a node's value comes from `length` bytes of a stream, which the graph's edges omit.
 #[derive(Clone, Copy)]
 pub struct Taint {
     pub node: Node,
@@ -62,7 +63,7 @@ pub struct Taint {
 #[derive(Default)]
 pub struct InputLog {
     pub bytes: Vec<u8>,
-    /// They are sorted by node.
+    /// The taints, sorted by node.
     pub taints: Vec<Taint>,
     /// Whether each stream is the input.
     accepted: Vec<bool>,
@@ -76,7 +77,8 @@ impl InputLog {
     }
 }
 
-pub struct InputTracker<'a> {
+/// Tracks which bytes of memory and which registers hold copies of a stream's bytes.
+pub struct InputTaintTracker<'a> {
     input: &'a [u8],
     /// In a trace that lacks the start of the run, the position of a new handle is unknown.
     is_truncated: bool,
@@ -87,12 +89,13 @@ pub struct InputTracker<'a> {
     handles: HashMap<u64, [StreamPosition; 2]>,
     /// For each stream, the checks against the input that it has failed and passed.
     checks: Vec<[u64; 2]>,
-    /// The address of the pointer that `getline` has last set, with that call and its line.
+    /// For the latest `getline`: the address of its buffer pointer, its node, and its line's size
+    /// and position. The buffer itself is unknown until the program loads that pointer.
     line: Option<(u64, Node, u64, StreamPosition)>,
     taints: Vec<Taint>,
 }
 
-impl<'a> InputTracker<'a> {
+impl<'a> InputTaintTracker<'a> {
     pub fn new(input: &'a [u8], is_truncated: bool) -> Self {
         Self {
             input,
@@ -107,6 +110,7 @@ impl<'a> InputTracker<'a> {
     }
 
     pub fn finish(self) -> InputLog {
+        // Stream 0 is the placeholder for `StreamPosition::NONE`.
         let is_only_stream = self.checks.len() == 2;
         let is_input = |(stream, &[failed, passed]): (usize, &[u64; 2])| {
             stream > 0 && failed * MATCHES_PER_MISMATCH <= passed && (passed > 0 || is_only_stream)
@@ -131,7 +135,8 @@ impl<'a> InputTracker<'a> {
         (self.input.len() as u64, self.new_stream())
     }
 
-    fn check(&mut self, position: StreamPosition, is_match: bool) {
+    /// Counts a piece of evidence for or against the stream of `position` being the input.
+    fn record_check(&mut self, position: StreamPosition, is_match: bool) {
         if let Some(checks) = self.checks.get_mut(position.stream()) {
             checks[usize::from(is_match)] += 1;
         }
@@ -190,7 +195,7 @@ impl<'a> InputTracker<'a> {
     ) {
         let is_copy = facts.link == Link::Copied;
         let loaded = self.load(node, address, operation.loads, is_copy);
-        // A register's tag is that of its low bytes, which ah and its like are not.
+        // A register's tag describes its low bytes, so it does not apply to ah, bh, ch or dh.
         let instruction = &operation.instruction;
         let is_shifted =
             is_high_byte(instruction.op0_register()) || is_high_byte(instruction.op1_register());
@@ -212,15 +217,16 @@ impl<'a> InputTracker<'a> {
         }
     }
 
-    /// Compares the bytes that `node` has loaded with those that its taint says.
+    /// Compares the bytes that `node` has loaded with the input bytes that its taint points to, and
+    /// withdraws the taint if they differ.
     pub fn verify(&mut self, node: Node, loaded: &[u8]) {
-        let is_own =
+        let covers_load =
             |taint: &&Taint| taint.node == node && usize::from(taint.length) >= loaded.len();
-        let Some(&Taint { start, .. }) = self.taints.last().filter(is_own) else {
+        let Some(&Taint { start, .. }) = self.taints.last().filter(covers_load) else {
             return;
         };
         let is_match = self.rest(start).starts_with(loaded);
-        self.check(start, is_match);
+        self.record_check(start, is_match);
         if !is_match {
             self.taints.pop();
             self.add_taint(node, StreamPosition::UNKNOWN, 0, true);
