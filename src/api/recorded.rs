@@ -9,8 +9,8 @@ use crate::engine::exec::Runner;
 use crate::failure::Outcome;
 use crate::trace::{BlockEventKind, Node, ObservedValue, Trace, ValueHistory, ValueSource};
 
-/// Everything that one run did in the program's own code. [`Analysis::record`](super::Analysis::record)
-/// makes one. Its questions are answered from the record, so the program does not run again.
+/// Everything that one run did in the program's own code, from [`super::Analysis::record`]. Its
+/// questions are answered from the record, so the program does not run again.
 pub struct RecordedRun(Trace);
 
 /// A point in a recorded run: one execution of a line, or of a single instruction.

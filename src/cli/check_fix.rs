@@ -1,4 +1,4 @@
-//! `rcabench check-fix`: turns the flags into a check of a repair, and its verdict into an exit status.
+//! `rcabench check-fix`: checks a repair, and turns the verdict into an exit status.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

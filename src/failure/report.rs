@@ -17,12 +17,14 @@ impl SanitizerReport {
         let text = String::from_utf8_lossy(output);
         let (tool, rest) = text.rsplit_once("SUMMARY: ")?.1.split_once("Sanitizer: ")?;
         let name = rest.split_whitespace().next()?;
+        let kind = FailureKind::from_name(name);
         Some(match tool {
             _ if tool.contains(char::is_whitespace) => return None,
             // A leak's summary starts with a count of bytes.
             _ if name.starts_with(|first: char| first.is_ascii_digit()) => Self::Leak,
-            "Address" | "Memory" => Self::Error(FailureKind::from_name(name)),
-            "UndefinedBehavior" => Self::Undefined(FailureKind::from_name(name)),
+            _ if kind.is_out_of_memory() => Self::Error(kind),
+            "Address" | "Memory" => Self::Error(kind),
+            "UndefinedBehavior" => Self::Undefined(kind),
             _ => Self::Error(FailureKind::UnnamedSanitizerError),
         })
     }
@@ -52,6 +54,11 @@ mod tests {
         assert_eq!(shift, Some(SanitizerReport::Undefined(kind)));
         let leak = read("SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s).");
         assert_eq!(leak, Some(SanitizerReport::Leak));
+        let huge = read("SUMMARY: LeakSanitizer: allocation-size-too-big in malloc");
+        assert_eq!(
+            huge,
+            Some(SanitizerReport::Error(FailureKind::AllocationSizeTooBig))
+        );
         assert_eq!(read("SUMMARY: all is well"), None);
     }
 }

@@ -49,14 +49,56 @@ pub struct HeapChange {
     pub sizes: Option<(u64, u64)>,
 }
 
+/// For each node, the block that its value points into. A node that is no pointer takes one bit.
+#[derive(Default)]
+struct Pointees {
+    /// For each 64 nodes, a bit for each that is a pointer, and the number of pointers before them.
+    groups: Vec<(u64, usize)>,
+    blocks: Vec<AllocationId>,
+    last_node: Node,
+}
+
+impl Pointees {
+    fn get(&self, node: Node) -> AllocationId {
+        let (bits, earlier) = self
+            .groups
+            .get(node as usize / 64)
+            .copied()
+            .unwrap_or_default();
+        match bits << (63 - node % 64) {
+            up_to_node if up_to_node >> 63 == 0 => 0,
+            up_to_node => self.blocks[earlier + up_to_node.count_ones() as usize - 1],
+        }
+    }
+
+    /// Sets the block of the last node or of the next one. Those of earlier nodes are final.
+    fn set(&mut self, node: Node, block: AllocationId) {
+        if node < self.last_node {
+            return;
+        }
+        self.last_node = node;
+        if node as usize / 64 == self.groups.len() {
+            self.groups.push((0, self.blocks.len()));
+        }
+        let (bits, bit) = (&mut self.groups[node as usize / 64].0, 1 << (node % 64));
+        if *bits & bit != 0 {
+            *bits ^= bit;
+            self.blocks.pop();
+        }
+        if block != 0 {
+            *bits |= bit;
+            self.blocks.push(block);
+        }
+    }
+}
+
 pub struct Heap {
     /// The blocks in the order of their allocation.
     pub allocations: Vec<Allocation>,
     pub changes: Vec<HeapChange>,
     /// The latest block at each address.
     starts: BTreeMap<u64, AllocationId>,
-    /// For each node, the block that its value points into.
-    pointees: Vec<AllocationId>,
+    pointees: Pointees,
 }
 
 impl Heap {
@@ -65,13 +107,13 @@ impl Heap {
             allocations: vec![Allocation::default()],
             changes: Vec::new(),
             starts: BTreeMap::new(),
-            pointees: vec![0],
+            pointees: Pointees::default(),
         }
     }
 
     /// Drops the table of pointees, which is needed only while the graph grows.
     pub fn without_pointers(mut self) -> Self {
-        self.pointees = Vec::new();
+        self.pointees = Pointees::default();
         self
     }
 
@@ -79,14 +121,15 @@ impl Heap {
     pub fn add_node(&mut self, edges: &[Edge]) {
         let operands = edges.iter().filter(|edge| edge.link().carries_value());
         let mut blocks = operands
-            .map(|edge| self.pointees[edge.node() as usize])
+            .map(|edge| self.pointees.get(edge.node()))
             .filter(|&block| block != 0);
         let only = blocks.next().filter(|_| blocks.next().is_none());
-        self.pointees.push(only.unwrap_or(0));
+        self.pointees
+            .set(self.pointees.last_node + 1, only.unwrap_or(0));
     }
 
     pub fn mark_as_no_pointer(&mut self, node: Node) {
-        self.pointees[node as usize] = 0;
+        self.pointees.set(node, 0);
     }
 
     pub fn allocate(&mut self, start: u64, size: Option<u64>, call: Node) {
@@ -102,7 +145,7 @@ impl Heap {
         });
         self.starts.insert(start, id);
         if call != 0 {
-            self.pointees[call as usize] = id;
+            self.pointees.set(call, id);
         }
     }
 
@@ -115,7 +158,7 @@ impl Heap {
         let sizes = Some((bytes.end - start, size));
         bytes.end = start.saturating_add(size);
         if let Some(node) = realloc {
-            self.pointees[node as usize] = id;
+            self.pointees.set(node, id);
             self.changes.push(HeapChange { start, node, sizes });
         }
     }
@@ -140,7 +183,7 @@ impl Heap {
     /// writes just beside it. Reading beside a block is allowed, as string functions that go a word
     /// at a time do that on purpose.
     pub fn check(&self, pointer: Node, bytes: Range<u64>, writes: bool) -> Option<&Allocation> {
-        let id = self.pointees[pointer as usize];
+        let id = self.pointees.get(pointer);
         let block = &self.allocations[id as usize];
         let is_inside = block.bytes.start <= bytes.start && bytes.end <= block.bytes.end;
         let is_beside = !is_inside && block.distance_to(bytes.start) < MAX_SURVIVED_GAP_BYTES;
@@ -156,12 +199,28 @@ impl Heap {
     /// close, or else the nearest.
     pub fn block_near(&self, pointer: Node, address: u64) -> Option<&Allocation> {
         let block = |id: AllocationId| &self.allocations[id as usize];
-        let own = Some(self.pointees[pointer as usize]).filter(|&id| id != 0);
+        let own = Some(self.pointees.get(pointer)).filter(|&id| id != 0);
         let before = self.starts.range(..=address).next_back();
         let after = self.starts.range(address..).next();
         let neighbours = before.into_iter().chain(after).map(|(_, &id)| block(id));
         let nearest = neighbours.min_by_key(|block| block.distance_to(address));
         let mut candidates = own.map(block).into_iter().chain(nearest);
         candidates.find(|block| block.distance_to(address) < MAX_FAULT_GAP_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_node_keeps_the_last_block_that_it_was_given() {
+        let block = |node: Node| if node.is_multiple_of(3) { node } else { 0 };
+        let mut pointees = Pointees::default();
+        for node in 1..200 {
+            pointees.set(node, node % 2);
+            pointees.set(node, block(node));
+        }
+        assert!((0..200).all(|node| pointees.get(node) == block(node)));
     }
 }

@@ -10,8 +10,8 @@ use crate::engine::exec::Error;
 const MAX_WRAPPER_BYTES: u64 = 64 << 10;
 
 /// Returns the program that the script at `path` would start, and the folders that it puts before
-/// LD_LIBRARY_PATH, each followed by a colon. Returns `None` if it is not such a wrapper. The script
-/// is read instead of run, because running it may relink the program.
+/// LD_LIBRARY_PATH, each followed by a colon. Returns `None` if it is not such a wrapper.
+/// The script is read instead of run, because running it may relink the program.
 pub fn unwrap(path: &Path) -> Result<Option<(PathBuf, OsString)>, Error> {
     let mut bytes = Vec::new();
     let read =

@@ -9,7 +9,7 @@ use crate::program::{Program, SourceLine};
 /// For each file, the function of each line that has code.
 pub type FunctionsByLine = BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>>;
 
-/// Returns the source line of each instruction of a program, and of the calls that it is inlined in.
+/// Returns the source line of each instruction, and of the calls that it is inlined in.
 pub fn code_lines(program: &Program) -> impl Iterator<Item = SourceLine> {
     let instructions = (program.blocks().iter()).flat_map(|block| &block.instructions);
     instructions.flat_map(|&address| program.frames(address))
