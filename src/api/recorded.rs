@@ -120,7 +120,7 @@ impl<'r> Moment<'r> {
 
     /// Returns the line that was running, and then the lines of the calls that were under way.
     pub fn stack(&self) -> Vec<Line> {
-        let (trace, node) = (self.history.trace, self.start());
+        let (trace, node) = (self.history.trace, *self.nodes.start());
         let calls = std::iter::once(node).chain(trace.callers(node));
         calls.flat_map(|call| trace.lines(call)).map(Line).collect()
     }

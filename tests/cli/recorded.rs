@@ -110,6 +110,7 @@ fn check_unoptimised(command: &str) {
     for (name, text) in AT_PRINT {
         assert_eq!(variable("print", name).text(), Some(text), "{name}");
     }
+    assert_eq!(variable("opening", "count").text(), Some("3"));
     let seventh = variable("seventh", "seventh");
     assert_eq!(
         (seventh.text(), origin(&seventh)),

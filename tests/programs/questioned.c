@@ -29,7 +29,7 @@ KEEP static size_t area(const struct header *header) {
   return (size_t)header->width * header->height; /* @area */
 }
 
-KEEP static long sum(const unsigned char *bytes, int count) {
+KEEP static long sum(const unsigned char *bytes, int count) { /* @opening */
   long total = 0;
   for (int i = 0; i < count; i++) {
     total += bytes[i]; /* @add */

@@ -126,13 +126,15 @@ fn locate(query: &NameQuery, placement: &Placement) -> Option<VariableStorage> {
         })
     };
     let is_preserved = |register| Registers::PRESERVED.intersects(Registers::containing(register));
-    let callers_frame = Base::Written(Register::RBP, Writers::CALLER).plus(0);
-    let is_in_prologue = query.resolve(Register::RBP, query.queried) == Some(callers_frame);
+    let is_unset = |register| {
+        let callers_value = Base::Written(register, Writers::CALLER).plus(0);
+        query.resolve(register, query.queried) == Some(callers_value)
+    };
     let in_memory = |base: Option<Register>, offset: i64| match base {
         // A start of 0 claims the whole scope, for which a caller-saved base cannot be valid.
         Some(register) if placement.code.start == 0 && !is_preserved(register) => None,
-        // Until the prologue sets rbp, it still points to the caller's frame.
-        Some(Register::RBP) if placement.code.start == 0 && is_in_prologue => None,
+        // Until the prologue sets the base, it still has the caller's value.
+        Some(register) if placement.code.start == 0 && is_unset(register) => None,
         Some(register) => is_traced(&register).then_some((register, offset)),
         None => by_register(Base::Frame.plus(offset)),
     };

@@ -85,14 +85,23 @@ impl ValueHistory<'_> {
 
     /// Returns the moment at which an execution of a line really begins. An optimiser moves some of
     /// its instructions up among those of earlier lines, so that is the start of the unbroken
-    /// stretch in which it first stores, calls or branches.
+    /// stretch in which it first stores, calls or branches. For a function's opening line it is the
+    /// end of the prologue, when the parameters are in their places.
     pub fn start_of(self, execution: RangeInclusive<Node>) -> Node {
-        let (mut start, mut previous) = (*execution.start(), *execution.start());
+        let (trace, first) = (self.trace, *execution.start());
+        let facts = trace.facts(first);
+        if facts.in_prologue && facts.address == facts.function && first < *execution.end() {
+            let body = (first..self.end()).find(|&node| !trace.same_line(node, first));
+            if let Some(body) = body.filter(|&body| trace.frame(body) == trace.frame(first)) {
+                return body;
+            }
+        }
+        let (mut start, mut previous) = (first, first);
         for node in self.nodes_on_line(execution) {
             if node > previous + 1 {
                 start = node;
             }
-            let class = self.trace.facts(node).class;
+            let class = trace.facts(node).class;
             if class.is_call || class.is_branch || self.layout(node).stores {
                 break;
             }

@@ -1,6 +1,5 @@
 /* A different crash for each first letter. The comments name the lines for the tests. */
 #include <assert.h>
-#include <signal.h>
 
 #include "driver.h"
 
@@ -36,7 +35,6 @@ static int run(const unsigned char *input, size_t size) {
   case 'f': free(block); free(block); sink = 4; break; /* f */
   case 's': stack[eight] = 1; break; /* s */
   case 'g': global[eight] = 1; sink = global[zero]; break; /* g */
-  case 'k': raise(SIGKILL); break;
   case 't': while (!zero) sink++; break;
   case 'o': while (!zero) sink = *(char *)memset(block = malloc(1 << 20), 1, 1 << 20); break;
   }

@@ -13,7 +13,7 @@ use crate::failure::Outcome;
 
 #[test]
 fn a_run_whose_server_has_died_is_made_again() {
-    let (program, mut options) = (build("cc", "faults.c", &[]), options());
+    let (program, mut options) = (build("cc", "killed.c", &[]), options());
     options.executor = ExecutorKind::Fork;
     let subject = program.subject(b"!", options);
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
@@ -30,7 +30,7 @@ fn a_run_whose_server_has_died_is_made_again() {
 
 #[test]
 fn a_kill_that_none_of_our_limits_sent_is_lost() {
-    let program = build("cc", "faults.c", &[]);
+    let program = build("cc", "killed.c", &[]);
     for mut options in every_executor(options()) {
         options.monitor = Default::default();
         let subject = program.subject(b"!", options);
