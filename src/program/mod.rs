@@ -45,7 +45,7 @@ pub use lines::SourceLine;
 pub use module::Module;
 #[cfg(test)]
 pub use names::ValueKind;
-pub use names::{NamedValue, SourceVariable, VariableStorage};
+pub use names::{NamedValue, SourceVariable, VariableStorage, zero_extend};
 pub use registers::Registers;
 pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_size};
 pub use short_name::shorten_name;

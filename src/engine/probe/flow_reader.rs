@@ -3,7 +3,7 @@
 use iced_x86::{Instruction, InstructionInfoFactory, OpAccess};
 
 use super::flow::{self, COUNT_MASK, KIND_MASK, MAX_VALUES, Recorded, undecorated};
-use super::outputs::{InstructionOutput, outputs, outputs_header};
+use super::outputs::outputs_header;
 use crate::program::{Address, InstructionSummary, Program, Registers};
 
 /// One of the user's instructions, with what a [`FlowVisitor`] needs to know of it.
@@ -14,8 +14,6 @@ pub struct Operation<'a> {
     pub summary: InstructionSummary,
     pub instruction: Instruction,
     pub recorded: Recorded,
-    /// What a trace with values records after the instruction.
-    pub outputs: Vec<InstructionOutput>,
     /// The registers that are live before the instruction, and after it.
     pub live: Registers,
     pub live_after: Registers,
@@ -36,7 +34,7 @@ pub trait FlowVisitor<'a> {
     /// Takes the result of a call whose arguments were recorded. If the function returns a string
     /// that it has written, `length` is that string's.
     fn returned(&mut self, result: u64, length: u64);
-    /// Takes the `values` that `operation.outputs` describes, in a trace with values.
+    /// Takes the `values` that [`super::outputs()`] lists, in a trace with values.
     fn produced(&mut self, _operation: &Operation<'a>, _values: &[u64]) {}
     /// Takes the registers with which a function starts, in a trace with values.
     fn function_started(&mut self, _start: Address, _stack_pointer: u64, _first_argument: u64) {}
@@ -209,7 +207,6 @@ fn describe<'a>(
         summary,
         instruction,
         recorded,
-        outputs: outputs(&summary, &instruction),
         live: module.live[index],
         live_after: module.live_after(index),
         loads,

@@ -29,7 +29,7 @@ pub use flow::{Recorded, undecorated};
 pub use flow_reader::{FlowReader, FlowVisitor, Operation, count_instructions};
 pub use force::{SWITCH_SIZE, SwitchSetting, Switches};
 pub use layout::{GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout};
-pub use outputs::InstructionOutput;
+pub use outputs::{InstructionOutput, outputs};
 pub use reach::covered_functions_and_callees;
 pub use record::extend_path_hash;
 pub use rewrite::{Image, rewrite};

@@ -61,7 +61,7 @@ use expression::Expression;
 pub use in_scope::{SourceVariable, VariableStorage};
 use query::{FunctionInfo, NameQuery, Point};
 use types::Type;
-pub use value_kind::ValueKind;
+pub use value_kind::{ValueKind, zero_extend};
 
 /// The cache is emptied once its functions have this many instructions, at about 200 bytes each.
 const MAX_CACHED_INSTRUCTIONS: usize = 400_000;

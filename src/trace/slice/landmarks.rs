@@ -38,36 +38,38 @@ pub enum LandmarkKind {
 
 /// Tells `distances` where to start, and returns the landmarks in the order of time.
 pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmark> {
-    let (end, mut events) = (&trace.end, Vec::new());
-    let mut first_wrong = None;
+    let end = &trace.end;
     if !end.recursive_calls.is_empty() {
         (end.recursive_calls.iter()).for_each(|&call| distances.start_at(call, 0));
         return Vec::new();
-    } else if is_smashed(trace) {
-        first_wrong = smashing_write(trace).map(|write| (LandmarkKind::Smashed, write));
-    } else if let Some((access, block)) = first_bad_access(trace) {
-        let kind = (block.freed).map_or(LandmarkKind::Overran, |_| LandmarkKind::UsedFreed);
-        first_wrong = (access != end.node).then_some((kind, access));
     }
+    let is_smashed = is_smashed(trace);
+    let bad_access = first_bad_access(trace).filter(|_| !is_smashed);
+    let first_wrong = match bad_access {
+        Some((access, block)) if access != end.node => {
+            let kind = (block.freed).map_or(LandmarkKind::Overran, |_| LandmarkKind::UsedFreed);
+            Some((kind, access))
+        }
+        _ if is_smashed => smashing_write(trace).map(|write| (LandmarkKind::Smashed, write)),
+        _ => None,
+    };
     distances.start_at(end.node, first_wrong.map_or(0, |_| STEPS_AFTER_BAD_ACCESS));
     if let Some((_, node)) = first_wrong {
         distances.start_at(node, 0);
     }
-    events.extend(first_wrong);
-    if !is_smashed(trace) {
-        if end.address.is_some_and(failure::is_null) {
-            events.extend(null_history(trace));
-        }
-        if let Some((access, block)) = first_bad_access(trace) {
-            let size = block.size();
-            events.push((LandmarkKind::Allocated { size }, block.allocated));
-            events.extend(block.freed.map(|freed| (LandmarkKind::Freed, freed)));
-            match block.freed {
-                None => distances.add_cause(access, block.allocated, Link::Allocated),
-                Some(freed) => {
-                    distances.add_cause(access, freed, Link::Freed);
-                    distances.add_release(access, outermost_release(trace, freed, access));
-                }
+    let mut events = Vec::from_iter(first_wrong);
+    if is_null_fault(trace) {
+        events.extend(null_history(trace));
+    }
+    if let Some((access, block)) = bad_access {
+        let size = block.size();
+        events.push((LandmarkKind::Allocated { size }, block.allocated));
+        events.extend(block.freed.map(|freed| (LandmarkKind::Freed, freed)));
+        match block.freed {
+            None => distances.add_cause(access, block.allocated, Link::Allocated),
+            Some(freed) => {
+                distances.add_cause(access, freed, Link::Freed);
+                distances.add_release(access, outermost_release(trace, freed, access));
             }
         }
     }
@@ -81,8 +83,14 @@ pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmar
     events.into_iter().map(landmark).collect()
 }
 
+/// Returns whether the crash is an access through a null pointer.
+pub fn is_null_fault(trace: &Trace) -> bool {
+    let is_plain_fault = trace.end.recursive_calls.is_empty() && !is_smashed(trace);
+    is_plain_fault && trace.end.address.is_some_and(failure::is_null)
+}
+
 /// Returns whether the crash is a `ret` or a stack canary check that found its frame overwritten.
-pub fn is_smashed(trace: &Trace) -> bool {
+fn is_smashed(trace: &Trace) -> bool {
     trace.outcome.crash().is_some_and(|crash| {
         let faulting =
             (crash.stack.first()).and_then(|&address| trace.program.instruction(address));

@@ -14,7 +14,7 @@ pub use landmarks::{Landmark, LandmarkKind};
 use super::{Link, Recording, Trace, TraceSettings};
 use crate::base::sync::lock;
 use crate::engine::exec::{self, Subject};
-use crate::failure::{self, Outcome};
+use crate::failure::Outcome;
 use crate::program::Address;
 use distance::{Distances, NearestByPart, NearestInPart};
 
@@ -156,11 +156,10 @@ impl Slice {
                 paths: parts.iter().flatten().map(path).collect(),
                 nearest,
             });
-        let is_plain_fault = trace.end.recursive_calls.is_empty() && !landmarks::is_smashed(trace);
         Self {
             instructions: instructions.collect(),
             landmarks,
-            is_null: is_plain_fault && trace.end.address.is_some_and(failure::is_null),
+            is_null: landmarks::is_null_fault(trace),
             is_truncated: trace.is_truncated,
         }
     }

@@ -7,7 +7,7 @@ use iced_x86::Register;
 
 use super::ValueHistory;
 use crate::engine::probe::InstructionOutput;
-use crate::program::{Site, SiteKind, SourceLine, SourceVariable, VariableStorage};
+use crate::program::{Site, SiteKind, SourceLine, SourceVariable, VariableStorage, zero_extend};
 use crate::trace::Node;
 
 /// Arguments that are passed on the stack are assumed to lie this close above the return address.
@@ -235,7 +235,7 @@ impl ValueHistory<'_> {
             _ => return None,
         };
         let named = self.trace.program.name_value(site)?;
-        let value = value & u64::MAX >> (64 - 8 * u32::from(site.width));
+        let value = zero_extend(value, site.width);
         // The origin of a loaded value is that of the bytes, which also have a last writer.
         let layout = self.layout(node);
         // A division by an operand in memory shows that operand, but its result is in a register.

@@ -5,7 +5,7 @@ use iced_x86::{Code, Mnemonic, Register};
 
 use super::input::InputTaintTracker;
 use super::{BulkEffect, FunctionEntry, MemoryAccess, OutputLayout, ValueLog};
-use crate::engine::probe::{InstructionOutput, Operation, Recorded};
+use crate::engine::probe::{self, InstructionOutput, Operation, Recorded};
 use crate::failure::is_null;
 use crate::program::{Address, Flow, Module, Operands, Program, Registers, is_high_byte};
 use crate::trace::instructions::{InstructionFacts, slot_set};
@@ -80,11 +80,12 @@ impl<'a> ValueRecorder<'a> {
     /// Takes the outputs of the latest operation.
     pub fn produced(&mut self, operation: &Operation, outputs: &[u64]) {
         let (node, address) = self.current;
+        let layout = &self.log.layouts[operation.id as usize];
         self.log.values.set(node, outputs[0]);
-        if let ([_, _, ..], &[_, a, b, c]) = (&operation.outputs[..], outputs) {
+        if let ([_, _, ..], &[_, a, b, c]) = (&layout.outputs[..], outputs) {
             self.log.further_outputs.push((node, [a, b, c]));
         }
-        for (output, &value) in operation.outputs.iter().zip(outputs) {
+        for (output, &value) in layout.outputs.iter().zip(outputs) {
             match *output {
                 InstructionOutput::Register(register) if register.is_gpr() => {
                     self.registers[register.number()] = value
@@ -98,7 +99,6 @@ impl<'a> ValueRecorder<'a> {
             let bias = outputs[0].wrapping_sub(instruction.ip_rel_memory_address());
             self.log.load_biases[operation.address.module as usize] = Some(bias);
         }
-        let layout = &self.log.layouts[operation.id as usize];
         if layout.copies_memory {
             let loaded = &outputs[0].to_le_bytes()[..layout.shown.min(8) as usize];
             self.input.verify(node, loaded);
@@ -210,7 +210,8 @@ fn layout((operation, facts): (&Operation, &InstructionFacts)) -> OutputLayout {
     let size = operation.loads.max(operation.stores);
     let is_shifted = is_high_byte(instruction.op0_register());
     let is_load = facts.link == Link::Copied && operation.loads > 0 && !is_shifted;
-    let shown = match operation.outputs.first() {
+    let outputs = probe::outputs(summary, instruction);
+    let shown = match outputs.first() {
         Some(InstructionOutput::Memory { .. }) => size,
         Some(InstructionOutput::Register(_)) if is_load => size.min(8),
         _ => 0,
@@ -228,7 +229,7 @@ fn layout((operation, facts): (&Operation, &InstructionFacts)) -> OutputLayout {
         false => Some((Register::RSP, operation.loads)),
     };
     OutputLayout {
-        outputs: operation.outputs.clone(),
+        outputs,
         size,
         shown,
         stores: operation.stores > 0,

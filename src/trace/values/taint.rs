@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::input::{StreamPosition, Taint};
 use super::memory::overlap;
 use super::{BulkEffect, ValueHistory, ValueSource};
+use crate::program::zero_extend;
 use crate::trace::Node;
 
 /// Bytes are followed back through at most this many calls such as `memcpy`.
@@ -189,11 +190,11 @@ impl<'t> TaintSearch<'t> {
                 && history.log.addresses.get(node).and_then(constant).is_none();
         };
         let (log, store) = (history.log, history.layout(writer));
-        let mask = u64::MAX >> (64 - 8 * layout.shown.min(8));
+        let width = layout.shown.min(8) as u8;
         let values = log.values.get(writer).zip(log.values.get(node));
         store.stores
             && store.shown >= layout.shown
             && log.addresses.get(writer) == log.addresses.get(node)
-            && values.is_some_and(|(stored, loaded)| (stored ^ loaded) & mask != 0)
+            && values.is_some_and(|(stored, loaded)| zero_extend(stored ^ loaded, width) != 0)
     }
 }

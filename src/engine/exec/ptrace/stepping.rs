@@ -10,7 +10,7 @@ use super::loaded::{BREAKPOINT, run_to_entry};
 use super::tracee::{TraceeMemory, TraceeStop};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::memory_file::Capture;
-use crate::program::{Program, SiteKind};
+use crate::program::{Program, SiteKind, zero_extend};
 
 fn register(regs: &user_regs_struct, register: Register) -> u64 {
     let all = [
@@ -77,7 +77,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
                     u64::from_le_bytes(bytes)
                 }
             };
-            found.push((id, value & u64::MAX >> (64 - 8 * site.width)));
+            found.push((id, zero_extend(value, site.width)));
         }
         memory.write(before.rip, &[BREAKPOINT]).unwrap();
         tracee.resume(thread, 0);

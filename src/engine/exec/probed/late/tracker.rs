@@ -7,7 +7,7 @@ use iced_x86::{Mnemonic, OpKind, Register};
 use super::calls::{InputFile, LibraryCall};
 use super::{InputSlot, SnapshotPoint, Tail};
 use crate::engine::probe::{FlowVisitor, Operation, Recorded};
-use crate::program::{Address, Flow, Program, Registers};
+use crate::program::{Address, Flow, Operands, Program, Registers};
 
 /// A bound on the depth of any stack. An address less far below the stack pointer is in a dead
 /// frame.
@@ -256,8 +256,7 @@ impl<'a> InputTracker<'a> {
             _ => self.load(address, loads)?,
         };
         let result = if loaded.is_some() || self.depends(step.reads) {
-            let addressing = Registers::containing(instruction.memory_base())
-                | Registers::containing(instruction.memory_index());
+            let addressing = instruction.address_registers();
             if operation.recorded == Recorded::Address && self.depends(addressing) {
                 return self.terminate(address, operation);
             }
