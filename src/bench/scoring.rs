@@ -187,6 +187,7 @@ impl Scorer<'_> {
                 true => metrics_without_functions(ranking, truth.clone(), record.metrics),
                 false => Metrics::new(ranking, &truth),
             };
+            record.metrics.loc_near = record.metrics.loc_near.or(metrics.loc_near);
             outcome.has_other_lines |= metrics != record.metrics;
             record.metrics = metrics;
         }

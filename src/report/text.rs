@@ -116,8 +116,8 @@ impl<'a> TextReport<'a> {
     fn footer(&self) -> Vec<String> {
         let Explanation { stats, methods, .. } = self.explanation;
         let mut lines = Vec::new();
-        if let Some(metrics) = self.explanation.truth {
-            lines.push(match metrics.loc_uniq {
+        if let Some(truth) = &self.explanation.truth {
+            lines.push(match truth.metrics.loc_uniq {
                 Some(rank) => format!("Known root cause: rank {rank}."),
                 None => "Known root cause: not ranked.".to_owned(),
             });

@@ -10,7 +10,7 @@ use super::exploration::Exploration;
 use crate::failure::{self, FailureKind};
 use crate::methods::corpus::Label;
 use crate::methods::rank::evidence::Evidence;
-use crate::methods::rank::{Metrics, Ranking, Suspect};
+use crate::methods::rank::{Ranking, Suspect, TruthScore};
 use crate::program::{Address, Program, SourceLine};
 
 /// The version of the JSON, which rises only when the meaning of a key changes.
@@ -27,7 +27,7 @@ pub struct Explanation {
     pub evidence: Evidence,
     /// How the ranking fares against known root causes, if any were given.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub truth: Option<Metrics>,
+    pub truth: Option<TruthScore>,
     pub methods: MethodsUsed,
     pub stats: AnalysisStats,
     pub interrupted: bool,

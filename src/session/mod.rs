@@ -27,7 +27,7 @@ use crate::engine::exec::{Command, Options, Subject};
 use crate::methods::augment::{self, Budget, Checkpoint};
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::external::ExternalMethod;
-use crate::methods::rank::{GroundTruth, Metrics, Ranking};
+use crate::methods::rank::{GroundTruth, Ranking, TruthScore};
 use crate::methods::{Augmenter, Extractor, MethodContext, extract};
 use crate::program::Program;
 use crate::trace::SliceCache;
@@ -238,9 +238,10 @@ impl Session {
         let ranking_time = ranking_start.elapsed();
         let mut explanation = Explanation::new(self, exploration, &ranking, ranking_time);
         let out_of_time = (self.ranking_deadline).is_some_and(|end| Instant::now() >= end);
+        let stack = Ranking::from_lines(explanation.crash.users_frames());
         explanation.truth = truth.map(|mut truth| {
             locate_truth(&mut truth, self.subject.program(), &monitor);
-            Metrics::new(&ranking, &truth)
+            TruthScore::new(&ranking, &stack, &truth)
         });
         explanation.interrupted = monitor.is_cancelled();
         explanation.warnings = warnings::all(self, &explanation, out_of_time);

@@ -27,6 +27,7 @@ pub fn stack(replay: &Replay<'_>) -> Result<Ranking, Error> {
             frames.extend(suspect.inlined_at);
         }
     }
+    frames.retain(|line| !line.in_system_header());
     Ok(in_order(frames, |depth, _| match depth {
         0 => format!("the program crashed here ({})", crash.kind),
         _ => format!("this call was under way at the crash, as frame {depth} of the stack"),

@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::truth::function_of;
 use super::{GroundTruth, Ranking, Suspect};
 
-/// The rank of the true cause by four definitions. Ranks count from 1, and `None` is a miss.
+/// The greatest distance from an accepted line, in lines, at which `loc_near` counts a line.
+const NEAR_LINES: u32 = 3;
+
+/// The rank of the true cause by five definitions. Ranks count from 1, and `None` is a miss.
 ///
 /// Only `Suspect::line` counts. Crediting the call sites in `Suspect::inlined_at` too would let
 /// one entry name several lines, and so favour optimised builds.
@@ -21,6 +24,60 @@ pub struct Metrics {
     pub loc_ties: Option<usize>,
     /// The position of the first function that holds an accepted line, without repeats.
     pub function_rank: Option<usize>,
+    /// What `loc_uniq` would be if the three lines on each side of an accepted line counted too.
+    /// The outer `None` means that it is not known, because older releases did not store it.
+    #[serde(default, deserialize_with = "known")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loc_near: Option<Option<usize>>,
+}
+
+/// Reads a key that is present, so that `null` can be told from a missing key.
+fn known<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Option<usize>>, D::Error> {
+    Option::deserialize(value).map(Some)
+}
+
+/// Where the accepted lines lie in relation to the crash's call stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct FixPlace {
+    /// Whether a function on the stack holds an accepted line.
+    pub on_stack: bool,
+    /// Whether the innermost function of the user's code holds one.
+    pub in_crashing_function: bool,
+}
+
+impl FixPlace {
+    /// Takes the place from the metrics of the `Stack` baseline, which ranks every frame.
+    pub fn new(stack: &Metrics) -> Self {
+        Self {
+            on_stack: stack.function_rank.is_some(),
+            in_crashing_function: stack.function_rank == Some(1),
+        }
+    }
+}
+
+/// How a ranking fares against the accepted lines, beside how the bare call stack does.
+#[derive(Clone, Debug, Serialize)]
+pub struct TruthScore {
+    #[serde(flatten)]
+    pub metrics: Metrics,
+    #[serde(flatten)]
+    pub fix: FixPlace,
+    /// The metrics of the `Stack` baseline.
+    pub stack: Metrics,
+    /// The accepted lines, each as `file:line`.
+    pub lines: Vec<String>,
+}
+
+impl TruthScore {
+    pub fn new(ranking: &Ranking, stack: &Ranking, truth: &GroundTruth) -> Self {
+        let stack = Metrics::new(stack, truth);
+        Self {
+            metrics: Metrics::new(ranking, truth),
+            fix: FixPlace::new(&stack),
+            stack,
+            lines: truth.locations().iter().map(ToString::to_string).collect(),
+        }
+    }
 }
 
 impl Metrics {
@@ -35,6 +92,10 @@ impl Metrics {
             let tied = lines[first..].iter().take_while(|line| line.score == score);
             first + tied.filter(|suspect| !accepted(suspect)).count()
         });
+        let is_near = |suspect: &Suspect| match suspect.whole_function {
+            true => accepted(suspect),
+            false => truth.is_within(NEAR_LINES, &suspect.line),
+        };
 
         let mut wanted = truth.functions.clone();
         let hits = ranking.suspects.iter().filter(|suspect| accepted(suspect));
@@ -51,6 +112,7 @@ impl Metrics {
             loc_dup: rank(ranking.suspects.iter().position(accepted)),
             loc_ties: rank(last_of_ties),
             function_rank: rank(function),
+            loc_near: Some(rank(lines.iter().position(is_near))),
         }
     }
 }
@@ -59,6 +121,14 @@ impl Metrics {
 mod tests {
     use super::*;
     use crate::methods::rank::ranking::tests::suspect;
+
+    const MISS: Metrics = Metrics {
+        loc_uniq: None,
+        loc_dup: None,
+        loc_ties: None,
+        function_rank: None,
+        loc_near: Some(None),
+    };
 
     fn ranking() -> Ranking {
         Ranking::from_iter([
@@ -81,6 +151,7 @@ mod tests {
             // c.c:3 ties and counts against; b.c:15 ties too, but is itself accepted.
             loc_ties: Some(4),
             function_rank: Some(2),
+            loc_near: Some(Some(3)),
         };
         assert_eq!(Metrics::new(&ranking(), &truth), expected);
     }
@@ -88,7 +159,7 @@ mod tests {
     #[test]
     fn a_function_is_found_though_its_accepted_line_has_no_code() {
         let mut truth = GroundTruth::parse("b.c:12").unwrap();
-        assert_eq!(Metrics::new(&ranking(), &truth), Metrics::default());
+        assert_eq!(Metrics::new(&ranking(), &truth).function_rank, None);
 
         let code = ranking().suspects.into_iter().map(|suspect| suspect.line);
         assert_eq!(truth.locate_among(code), truth.locations());
@@ -101,6 +172,44 @@ mod tests {
         let mut ranking = ranking();
         ranking.suspects[0].inlined_at = vec![suspect("d.c", 8, "main", 0.0).line];
         let truth = GroundTruth::parse("d.c:8").unwrap();
-        assert_eq!(Metrics::new(&ranking, &truth), Metrics::default());
+        assert_eq!(Metrics::new(&ranking, &truth), MISS);
+    }
+
+    #[test]
+    fn a_line_is_near_within_three_lines_of_the_same_file() {
+        for (accepted, rank) in [
+            ("b.c:6", None),
+            ("b.c:7", Some(2)),
+            ("b.c:13", Some(2)),
+            ("b.c:18", Some(4)),
+            ("b.c:19", None),
+            ("c.c:1", Some(5)),
+        ] {
+            let metrics = Metrics::new(&ranking(), &GroundTruth::parse(accepted).unwrap());
+            assert_eq!(metrics.loc_near, Some(rank), "{accepted}");
+        }
+    }
+
+    #[test]
+    fn a_stored_miss_differs_from_a_rank_that_was_not_stored() {
+        let read = |text: &str| serde_json::from_str::<Metrics>(text).unwrap();
+        assert_eq!(read(&serde_json::to_string(&MISS).unwrap()), MISS);
+        assert_eq!(read(r#"{"loc_uniq": 1}"#).loc_near, None);
+    }
+
+    #[test]
+    fn the_stack_tells_where_the_fix_lies() {
+        let frames = [("c.c", 4, "g"), ("c.c", 4, "g"), ("b.c", 10, "f")];
+        let frames = frames.map(|(file, line, function)| suspect(file, line, function, 0.0).line);
+        for (accepted, expected) in [
+            ("c.c:3", (true, true)),
+            ("b.c:15", (true, false)),
+            ("a.c:1", (false, false)),
+        ] {
+            let mut truth = GroundTruth::parse(accepted).unwrap();
+            truth.locate_among(ranking().suspects.into_iter().map(|suspect| suspect.line));
+            let fix = TruthScore::new(&ranking(), &Ranking::from_lines(&frames), &truth).fix;
+            assert_eq!((fix.on_stack, fix.in_crashing_function), expected);
+        }
     }
 }

@@ -7,7 +7,7 @@ mod ranking;
 pub mod sarif;
 mod truth;
 
-pub use metrics::Metrics;
+pub use metrics::{Metrics, TruthScore};
 pub use ranking::{Ranking, Suspect};
 pub use truth::{
     AcceptedLine, FunctionSpan, FunctionsByLine, GroundTruth, code_lines, functions_by_line,

@@ -1,6 +1,6 @@
 //! Defines the ranked list of suspect lines that every extraction returns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +77,17 @@ pub struct Ranking {
 }
 
 impl Ranking {
+    /// Ranks each of `lines` at its first occurrence, with the score 1/rank and no reasons.
+    pub fn from_lines<'a>(lines: impl IntoIterator<Item = &'a SourceLine>) -> Self {
+        let mut seen = HashSet::new();
+        let distinct = (lines.into_iter()).filter(|line| seen.insert((&line.file, line.line)));
+        let suspect = |(line, rank): (&SourceLine, u32)| Suspect {
+            why: Vec::new(),
+            ..Suspect::new(line.clone(), 1.0 / f64::from(rank), String::new())
+        };
+        distinct.zip(1..).map(suspect).collect()
+    }
+
     /// Returns one entry for each source line, with the position and score of its best suspect and
     /// the first few distinct reasons of all its suspects.
     pub fn lines(&self) -> Vec<Suspect> {

@@ -117,6 +117,12 @@ impl GroundTruth {
         self.locations.iter().any(|accepted| accepted.matches(line))
     }
 
+    /// Returns whether `line` is at most `distance` lines from an accepted line of its file.
+    pub fn is_within(&self, distance: u32, line: &SourceLine) -> bool {
+        (self.locations.iter())
+            .any(|place| place.line.abs_diff(line.line) <= distance && place.is_in(&line.file))
+    }
+
     /// Returns whether `suspect` is a hit: by its line or, if it stands for a whole function, by
     /// its file and function.
     pub fn is_found_by(&self, suspect: &Suspect) -> bool {

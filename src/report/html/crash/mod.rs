@@ -88,8 +88,8 @@ fn figures(explanation: &Explanation) -> Markup {
         counted(stats.passing, "passing input"),
         ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
     ]);
-    figures.extend(explanation.truth.map(|metrics| {
-        let rank = (metrics.loc_uniq).map_or("none".to_owned(), |rank| rank.to_string());
+    figures.extend(explanation.truth.as_ref().map(|truth| {
+        let rank = (truth.metrics.loc_uniq).map_or("none".to_owned(), |rank| rank.to_string());
         ("rank of the known cause".to_owned(), rank)
     }));
     tiles(&figures)

@@ -72,7 +72,8 @@ impl<'a> ExplanationParts<'a> {
     fn cause(&self, location: &RankedLine, is_unfolded: bool) -> Markup {
         let RankedLine { rank, suspect } = location;
         let line = &suspect.line;
-        let is_known = (self.explanation.truth).is_some_and(|truth| truth.loc_uniq == Some(*rank));
+        let is_known = (self.explanation.truth.as_ref())
+            .is_some_and(|truth| truth.metrics.loc_uniq == Some(*rank));
         let has_chain = suspect.chain.len() > 1;
         html! {
             details.card.cause open[is_unfolded] {
