@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::plan::Trial;
+use super::record::project_of;
 use super::schedule::TrialFailure;
+use super::scoring::RecordedTruth;
 use super::target::Target;
 use super::trial::{TrialRunner, TrialSettings, with_save_error};
 use crate::console;
 use crate::methods::external::ExternalMethod;
-use crate::session::target::TargetBuilds;
+use crate::session::target::{TargetBuilds, TargetFacts};
 
 /// The builds by target id. A target that failed to build is absent.
 #[derive(Default, Serialize, Deserialize)]
@@ -70,5 +72,10 @@ pub fn build_target<'a>(
         usual,
         build: Some(target.describe_build()?),
         own,
+        facts: TargetFacts {
+            project: project_of(target),
+            target_folder: RecordedTruth::from_target(target).folder,
+            target_lines: target.accepted_lines.clone(),
+        },
     })
 }

@@ -18,7 +18,6 @@ pub mod resume;
 pub mod review;
 pub mod schedule;
 pub mod scoring;
-mod stored_ranking;
 pub mod target;
 pub mod trial;
 pub mod unfinished;

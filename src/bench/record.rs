@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::scoring::{self, RecordedTruth, ScoringData};
-use super::stored_ranking::StoredRanking;
-use super::target::BuildIdentity;
+use super::target::{BuildIdentity, Target};
 use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
 use crate::methods::external::ReleaseStamp;
-use crate::methods::rank::{Metrics, Ranking};
+use crate::methods::rank::{Metrics, Ranking, StoredRanking};
 use crate::session::exploration::{CorpusOrigin, is_runners_output};
 use crate::session::provenance::Provenance;
 
@@ -47,6 +46,9 @@ pub const UNKNOWN_NAME: &str = "stored";
 pub struct TrialRecord {
     pub exp_name: String,
     pub target: String,
+    /// The name of the target's program. Older versions did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     pub seed: String,
     pub repeat: u32,
     /// The name of the augmentation (DA, for data augmentation).
@@ -193,6 +195,11 @@ impl TrialRecord {
     }
 }
 
+/// Returns the project that a target belongs to, unless it names no program.
+pub fn project_of(target: &Target) -> Option<String> {
+    Some(target.bug.program.trim().to_owned()).filter(|name| !name.is_empty())
+}
+
 /// Reads the two ranks of an `fe_result.txt`.
 pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
     let path = folder.join(LAYOUT.marker);
@@ -219,5 +226,5 @@ pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
 
 pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
     let path = folder.join(RANKING_FILE);
-    stored::read::<StoredRanking>(&path)?.unpack(&path)
+    Ok(stored::read::<StoredRanking>(&path)?.unpack(&path)?)
 }

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use rayon::prelude::*;
@@ -11,12 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::record::{self, TrialRecord};
-use super::stored_ranking::StoredRanking;
 use super::target::{Target, parse_truth};
 use crate::base::digest::sha256;
 use crate::base::stored;
 use crate::console;
-use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
+use crate::methods::rank::{
+    FunctionSpan, GroundTruth, Metrics, Ranking, StoredRanking, StoredSpans,
+};
 use crate::program::{Binary, Program, SearchPaths};
 use crate::session::locate_truth;
 use crate::session::provenance::Provenance;
@@ -63,55 +63,35 @@ pub struct ScoringData {
 #[derive(Default, Serialize, Deserialize)]
 struct StoredScoringData {
     baselines: BTreeMap<String, StoredRanking>,
-    /// The spans of each file.
-    functions: BTreeMap<Arc<str>, Vec<StoredSpan>>,
+    functions: StoredSpans,
 }
-
-/// The function, the first line and the last line.
-type StoredSpan = (Arc<str>, u32, u32);
 
 impl ScoringData {
     /// Returns the text of `scoring.json`. To save space, it omits the baselines' reasons and the
     /// spans of functions that no ranking names.
     pub fn to_json(&self, ranking: Option<&Ranking>) -> String {
         let rankings = self.baselines.values().chain(ranking);
-        let ranked: HashSet<_> = (rankings.flat_map(|ranking| &ranking.suspects))
-            .map(|suspect| (&suspect.line.file, &suspect.line.function))
-            .collect();
-        let mut stored = StoredScoringData::default();
-        for span in &self.spans {
-            if ranked.contains(&(&span.file, &span.function)) {
-                let in_file = stored.functions.entry(span.file.clone()).or_default();
-                in_file.push((span.function.clone(), span.first, span.last));
-            }
-        }
-        let without_reasons = |suspect: &Suspect| Suspect {
-            why: Vec::new(),
-            ..Suspect::new(suspect.line.clone(), suspect.score, String::new())
+        let suspects = rankings.flat_map(|ranking| &ranking.suspects);
+        let pack = |(name, ranking): (&String, &Ranking)| {
+            (
+                name.clone(),
+                StoredRanking::pack(&ranking.without_reasons()),
+            )
         };
-        for (name, ranking) in &self.baselines {
-            let bare: Ranking = ranking.suspects.iter().map(without_reasons).collect();
-            (stored.baselines).insert(name.clone(), StoredRanking::pack(&bare));
-        }
-        stored::to_compact_json(&stored)
+        stored::to_compact_json(&StoredScoringData {
+            baselines: self.baselines.iter().map(pack).collect(),
+            functions: StoredSpans::pack(&self.spans, suspects.map(|suspect| &suspect.line)),
+        })
     }
 
     fn read(path: &Path) -> Result<Self, Error> {
         let stored: StoredScoringData = stored::read(path)?;
-        let mut data = Self::default();
+        let mut baselines = BTreeMap::new();
         for (name, ranking) in stored.baselines {
-            data.baselines.insert(name, ranking.unpack(path)?);
+            baselines.insert(name, ranking.unpack(path)?);
         }
-        for (file, spans) in stored.functions {
-            let span = |(function, first, last)| FunctionSpan {
-                file: file.clone(),
-                function,
-                first,
-                last,
-            };
-            data.spans.extend(spans.into_iter().map(span));
-        }
-        Ok(data)
+        let spans = stored.functions.unpack();
+        Ok(Self { baselines, spans })
     }
 }
 

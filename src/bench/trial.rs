@@ -63,6 +63,7 @@ impl<'a> TrialRunner<'a> {
         let common = TrialRecord {
             exp_name: settings.exp_name.clone(),
             target: trial.target.id.clone(),
+            project: record::project_of(trial.target),
             seed: trial.seed_name().to_owned(),
             repeat: trial.repeat,
             da: trial
@@ -148,6 +149,7 @@ impl<'a> TrialRunner<'a> {
             seed_name: Some(trial.seed_name().to_owned()),
         };
         let mut session = Session::start(case, Config::default(), self.settings.options.clone())?;
+        session.time_asked = Some(trial.seconds);
         let setup_time = start.elapsed();
         session.describe()?.engine_asked = Some(self.settings.options.engine);
         self.common.provenance = session.provenance.clone();

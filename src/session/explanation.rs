@@ -23,6 +23,9 @@ pub struct Explanation {
     pub crash: CrashSummary,
     /// The whole ranking, with one entry for each source line.
     pub locations: Vec<RankedLine>,
+    /// The ranking as the method gave it, in which a line may be repeated.
+    #[serde(skip)]
+    pub(super) ranking: Ranking,
     #[serde(flatten)]
     pub evidence: Evidence,
     /// How the ranking fares against known root causes, if any were given.
@@ -104,6 +107,7 @@ impl Explanation {
                 ..CrashSummary::new(subject.crash(), subject.program())
             },
             locations: locations.collect(),
+            ranking: Ranking::default(),
             evidence: ranking.evidence.clone(),
             truth: None,
             methods: MethodsUsed {

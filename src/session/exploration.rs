@@ -16,6 +16,8 @@ use crate::methods::external::{self, ReleaseStamp};
 pub const JSON_REPORT: &str = "report.json";
 pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
+/// The file that holds a [`RunRecord`](super::run_record::RunRecord).
+pub const RUN_RECORD: &str = "analysis.json";
 /// The file that records what the passing inputs did, for checking a repair.
 pub const BEHAVIOUR: &str = "behaviour.json";
 /// The file in which the original RCABench records the seconds that exploring took.
@@ -34,6 +36,7 @@ pub const LAYOUT: ResultLayout = ResultLayout::new(
         JSON_REPORT,
         HTML_REPORT,
         TEXT_REPORT,
+        RUN_RECORD,
         BEHAVIOUR,
     ],
 )
@@ -70,6 +73,9 @@ pub struct CorpusOrigin {
     pub seed: Option<String>,
     pub rng_seed: u64,
     pub max_executions: Option<u64>,
+    /// The seconds that `explain` or a trial was given. Older releases did not record them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<u64>,
     pub interrupted: bool,
     /// The number of crashing inputs that were kept, the seed among them.
     pub crashing: usize,

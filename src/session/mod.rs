@@ -9,6 +9,7 @@ mod explanation;
 pub mod exploration;
 mod labels;
 pub mod provenance;
+pub mod run_record;
 mod store;
 pub mod target;
 #[cfg(test)]
@@ -87,6 +88,9 @@ pub struct Session {
     /// The provenance that explored corpora record. Computing it hashes the program, so it is
     /// `None` until [`describe`](Self::describe) is called or the caller sets it.
     pub provenance: Option<Provenance>,
+    /// The seconds that the user asked for, which explored corpora record. The config has less if
+    /// the caller keeps some for work of its own.
+    pub time_asked: Option<u64>,
     /// The command as it was given. Confirming the crash may have changed the subject's.
     command: Command,
     target: Option<TargetBuilds>,
@@ -119,6 +123,7 @@ impl Session {
             command: subject.command().clone(),
             ranking_deadline: ranking_end.map(|time| start + time),
             provenance: None,
+            time_asked: None,
             target: None,
             seed_name: None,
             slices: SliceCache::default(),
@@ -193,6 +198,7 @@ impl Session {
                 seed: self.seed_name.clone(),
                 rng_seed: budget.rng_seed,
                 max_executions: budget.executions,
+                time_limit: self.time_asked,
                 interrupted,
                 crashing: corpus.count(Label::Crash),
                 passing: corpus.count(Label::Pass),
@@ -243,6 +249,7 @@ impl Session {
             locate_truth(&mut truth, self.subject.program(), &monitor);
             TruthScore::new(&ranking, &stack, &truth)
         });
+        explanation.ranking = ranking;
         explanation.interrupted = monitor.is_cancelled();
         explanation.warnings = warnings::all(self, &explanation, out_of_time);
         explanation.stats.seconds = self.elapsed().as_secs_f64();

@@ -1,6 +1,7 @@
 //! What a session is told of a benchmark target: its built programs, and what they were built from.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,20 @@ pub struct TargetBuilds {
     pub build: Option<BuildIdentity>,
     /// By method name, the special build that an external method needs, or why that build failed.
     pub own: BTreeMap<String, Result<Command, String>>,
+    #[serde(default)]
+    pub facts: TargetFacts,
+}
+
+/// What a stored run records of its target. No method sees it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetFacts {
+    /// The name of the target's program, if it gives one.
+    pub project: Option<String>,
+    /// The target's folder, unless the target is bundled.
+    pub target_folder: Option<PathBuf>,
+    /// The lines that the target accepts.
+    pub target_lines: Vec<String>,
 }
 
 impl TargetBuilds {

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use crate::base::disk;
 use crate::base::pool::Deadline;
+use crate::base::{disk, stored};
 use crate::engine::exec::{Options, Subject};
 use crate::methods::corpus::Corpus;
 use crate::methods::rank::GroundTruth;
 use crate::report::text::TextReport;
 use crate::report::{html, json};
-use crate::session::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
+use crate::session::exploration::{Exploration, HTML_REPORT, JSON_REPORT, RUN_RECORD, TEXT_REPORT};
+use crate::session::run_record::RunRecord;
 use crate::session::{Case, Config, Destination, Error, Explanation, Session};
 use crate::triage::{self, behaviour::RecordedBehaviour};
 
@@ -40,10 +41,14 @@ impl ExplainJob<'_> {
             self.config.time = time.map(|time| time - RecordedBehaviour::time_share(time));
         }
         let mut session = Session::start(self.case, self.config, self.options)?;
+        session.time_asked = time.map(|time| time.as_secs_f64().ceil() as u64);
         let (exploration, mut explanation, run) =
             session.run(self.stored, self.truth, destination)?;
         let run = run.map(|writer| -> Result<_, Error> {
             let writer = writer?.checked()?;
+            let record = RunRecord::new(&session, &exploration, &explanation);
+            let path = writer.staging.path().join(RUN_RECORD);
+            disk::write(&path, stored::to_compact_json(&record))?;
             if !explanation.interrupted {
                 let left = time.map(|time| time.saturating_sub(session.elapsed()));
                 let subject = &mut session.subject;

@@ -5,10 +5,12 @@ pub mod evidence;
 mod metrics;
 mod ranking;
 pub mod sarif;
+mod stored;
 mod truth;
 
 pub use metrics::{Metrics, TruthScore};
 pub use ranking::{Ranking, Suspect};
+pub use stored::{StoredRanking, StoredSpans};
 pub use truth::{
     AcceptedLine, FunctionSpan, FunctionsByLine, GroundTruth, code_lines, functions_by_line,
 };

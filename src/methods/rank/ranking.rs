@@ -57,6 +57,14 @@ impl Suspect {
         }
     }
 
+    /// Returns a suspect that has no reasons.
+    pub fn bare(line: SourceLine, score: f64) -> Self {
+        Self {
+            why: Vec::new(),
+            ..Self::new(line, score, String::new())
+        }
+    }
+
     /// Returns the suspect for an instruction, or `None` if that has no line in the user's code.
     pub fn at(program: &Program, address: Address, score: f64, why: String) -> Option<Self> {
         let line = program.line(address)?;
@@ -81,11 +89,17 @@ impl Ranking {
     pub fn from_lines<'a>(lines: impl IntoIterator<Item = &'a SourceLine>) -> Self {
         let mut seen = HashSet::new();
         let distinct = (lines.into_iter()).filter(|line| seen.insert((&line.file, line.line)));
-        let suspect = |(line, rank): (&SourceLine, u32)| Suspect {
-            why: Vec::new(),
-            ..Suspect::new(line.clone(), 1.0 / f64::from(rank), String::new())
+        let suspect = |(line, rank)| Suspect::bare(SourceLine::clone(line), 1.0 / f64::from(rank));
+        distinct.zip(1u32..).map(suspect).collect()
+    }
+
+    /// Returns a copy with only what the metrics need.
+    pub fn without_reasons(&self) -> Self {
+        let bare = |suspect: &Suspect| Suspect {
+            whole_function: suspect.whole_function,
+            ..Suspect::bare(suspect.line.clone(), suspect.score)
         };
-        distinct.zip(1..).map(suspect).collect()
+        self.suspects.iter().map(bare).collect()
     }
 
     /// Returns one entry for each source line, with the position and score of its best suspect and

@@ -1,14 +1,14 @@
 //! The stored form of a ranking. A ranking repeats a few paths, names and reasons thousands of
 //! times, so each text is stored once and referred to by its index.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
-use crate::methods::rank::{Ranking, Suspect};
+use super::{FunctionSpan, Ranking, Suspect};
+use crate::base::stored::{self, Error};
 use crate::program::SourceLine;
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +82,46 @@ impl StoredRanking {
             };
         let ranking: Option<Ranking> = suspects.into_iter().map(suspect).collect();
         let ranking = ranking.ok_or("an index lies outside its `strings`");
-        Ok(ranking.map_err(crate::base::stored::damaged(path))?)
+        ranking.map_err(stored::damaged(path))
+    }
+}
+
+/// The spans of each file.
+#[derive(Default, Serialize, Deserialize)]
+pub struct StoredSpans(BTreeMap<Arc<str>, Vec<StoredSpan>>);
+
+/// The function, the first line and the last line.
+type StoredSpan = (Arc<str>, u32, u32);
+
+impl StoredSpans {
+    /// Keeps the spans of the functions of `named`, since no other can affect a rank.
+    pub fn pack<'a>(
+        spans: &[FunctionSpan],
+        named: impl IntoIterator<Item = &'a SourceLine>,
+    ) -> Self {
+        let named = named.into_iter().map(|line| (&line.file, &line.function));
+        let (named, mut stored) = (HashSet::<_>::from_iter(named), Self::default());
+        for span in spans {
+            if named.contains(&(&span.file, &span.function)) {
+                let in_file = stored.0.entry(span.file.clone()).or_default();
+                in_file.push((span.function.clone(), span.first, span.last));
+            }
+        }
+        stored
+    }
+
+    pub fn unpack(self) -> Vec<FunctionSpan> {
+        let mut all = Vec::new();
+        for (file, spans) in self.0 {
+            let span = |(function, first, last)| FunctionSpan {
+                file: file.clone(),
+                function,
+                first,
+                last,
+            };
+            all.extend(spans.into_iter().map(span));
+        }
+        all
     }
 }
 
