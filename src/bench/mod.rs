@@ -3,7 +3,7 @@
 //! A `plan` pairs each `target` with each method, and `resume` drops what is already stored. After
 //! `builds` has made the programs, `schedule` or `cluster` runs each `trial`, which stores a corpus
 //! and a `record` of each ranking. `results` gathers those for a `comparison`, a `report` or a
-//! `review`.
+//! `review`. `training` measures the default method on many bugs, and fits its weights.
 
 pub mod builds;
 pub mod cluster;
@@ -19,6 +19,7 @@ pub mod review;
 pub mod schedule;
 pub mod scoring;
 pub mod target;
+pub mod training;
 pub mod trial;
 pub mod unfinished;
 
@@ -69,6 +70,12 @@ pub enum Error {
     Unplaced(PathBuf),
     #[error("{0} holds only loc_uniq and loc_dup, not {1}; choose one of those")]
     NoSuchMetric(PathBuf, &'static str),
+    #[error("{0} holds no measured bug; name a work folder of `rcabench train measure`")]
+    NotMeasured(PathBuf),
+    #[error("{0} is not a table of features ({1}); make one with `rcabench train export`")]
+    InvalidTable(PathBuf, String),
+    #[error("nothing to fit: every bug is held out, or has no accepted line among its features")]
+    NothingToFit,
     #[error("a fault in rcabench, or in a method added to it ({0}); please report it")]
     Panicked(String),
 }

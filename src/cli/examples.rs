@@ -96,6 +96,18 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("A method of your own, on a small program", "rcabench method check Mine --methods-dir methods"),
         ("A bundled one, on a real bug", "rcabench method check DStar --target-id lua_cve-2019-6706"),
     ]),
+    ("train", &[
+        ("Measure the bundled bugs and your own", "rcabench train measure work --targets-dir targets"),
+        ("Keep their numbers", "rcabench train export work --out features.json.gz"),
+        ("Fit the weights to those", "rcabench train fit features.json.gz --out weights.toml"),
+    ]),
+    ("train measure", &[
+        ("Your own bugs, but for two projects", "rcabench train measure work --targets-dir targets --set working \\\n  --without jq,lua"),
+        ("A costly method, on inputs that were made before", "rcabench train measure more --inputs-from work --fe AuroraFE"),
+    ]),
+    ("train report", &[("The bundled bugs, one by one too", "rcabench train report work --set bundled --held-out --each-bug")]),
+    ("train export", &[("Keep the numbers of a work folder", "rcabench train export work --out features.json.gz")]),
+    ("train fit", &[("Fit, and write the weights", "rcabench train fit features.json.gz --out weights.toml")]),
     ("doctor", &[
         ("The exit status is 0 if explain works here, else 1", "rcabench doctor"),
         ("For a script or a bug report", "rcabench doctor --format json"),

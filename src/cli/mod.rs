@@ -16,6 +16,7 @@ mod review;
 mod run;
 mod scenario;
 mod target;
+mod train;
 mod triage;
 
 use std::ffi::OsString;
@@ -80,6 +81,9 @@ enum CliCommand {
     /// List the methods, or check an external one
     #[command(subcommand)]
     Method(method::MethodCommand),
+    /// Measure the default method on many bugs, and fit its weights
+    #[command(subcommand)]
+    Train(train::TrainCommand),
     /// Try what this machine allows, and say what is missing
     Doctor(doctor::DoctorArgs),
     /// Print a script that completes commands, flags and bundled names in a shell
@@ -136,7 +140,11 @@ fn command() -> clap::Command {
 fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     added::set(methods)?;
     console::handle_signals().context("cannot handle Ctrl-C")?;
-    if let CliCommand::Explain(_) | CliCommand::Run(_) | CliCommand::Experiment(_) = cli.command {
+    if let CliCommand::Explain(_)
+    | CliCommand::Run(_)
+    | CliCommand::Experiment(_)
+    | CliCommand::Train(_) = cli.command
+    {
         keep_as_private_as_seeds(&cli.targets_dir);
     }
     match cli.command {
@@ -150,6 +158,7 @@ fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
         CliCommand::Scenario(command) => scenario::run(command),
         CliCommand::Target(command) => target::run(command, &cli.targets_dir),
         CliCommand::Method(command) => method::run(command, &cli.targets_dir),
+        CliCommand::Train(command) => train::run(command, &cli.targets_dir),
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Completions(args) => completions::run(args),
         CliCommand::Man => man::run(),

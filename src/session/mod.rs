@@ -133,6 +133,16 @@ impl Session {
         }
     }
 
+    /// Gives the whole time limit again, for a further ranking.
+    pub fn restart_clock(&mut self) {
+        let now = Instant::now();
+        self.ranking_deadline = self.ranking_deadline.map(|end| now + (end - self.start));
+        self.start = now;
+        if let Some(time) = self.config.time {
+            self.subject.extend_deadline(time);
+        }
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }

@@ -28,6 +28,7 @@ mod sarif;
 mod scenario;
 mod stored;
 mod test_dir;
+mod train;
 mod triage;
 mod triage_causes;
 mod triage_needs;

@@ -1,6 +1,6 @@
 //! Renders a comparison of methods as text, CSV, JSON, Markdown, LaTeX or HTML.
 
-mod cells;
+pub(super) mod cells;
 mod page;
 mod tables;
 

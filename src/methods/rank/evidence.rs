@@ -2,10 +2,12 @@
 //! values or a minimised input. The reports display it, and stored results keep it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::methods::corpus::Tally;
+use crate::methods::extract::causal::Features;
 use crate::program::SourceLine;
 
 /// The predicate at a line that best separates crashing runs from passing ones.
@@ -50,6 +52,16 @@ pub struct Factors {
 }
 
 impl Factors {
+    /// The factors of a line that nothing speaks against.
+    pub const NEUTRAL: Self = Self {
+        nearness: 1.0,
+        part: 1.0,
+        contrast: 1.0,
+        forcing: 1.0,
+        specificity: 1.0,
+        variety: 1.0,
+    };
+
     pub fn product(self) -> f64 {
         self.nearness * self.part * self.contrast * self.forcing * self.specificity * self.variety
     }
@@ -74,6 +86,9 @@ pub struct Evidence {
     /// The reasons to trust the ranking less, each with advice on what to do.
     #[serde(skip)]
     pub doubts: Vec<String>,
+    /// The measurements from which Causal scored the lines, for fitting its weights.
+    #[serde(skip)]
+    pub features: Option<Arc<Features>>,
 }
 
 /// The smallest known crashing input, and the bytes of it that the crash depends on.

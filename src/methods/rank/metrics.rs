@@ -37,7 +37,7 @@ fn known<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Option<usize>>, D
 }
 
 /// Where the accepted lines lie in relation to the crash's call stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FixPlace {
     /// Whether a function on the stack holds an accepted line.
     pub on_stack: bool,

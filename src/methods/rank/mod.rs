@@ -8,7 +8,7 @@ pub mod sarif;
 mod stored;
 mod truth;
 
-pub use metrics::{Metrics, TruthScore};
+pub use metrics::{FixPlace, Metrics, TruthScore};
 pub use ranking::{Ranking, Suspect};
 pub use stored::{StoredRanking, StoredSpans};
 pub use truth::{

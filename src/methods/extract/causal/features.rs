@@ -1,7 +1,9 @@
 //! The raw measurements from which Causal scores lines.
 //!
 //! They are plain data with no weight mixed in, so they can be stored, and scored again with other
-//! weights when the program is no longer at hand.
+//! weights when the program is no longer at hand. A new field needs `#[serde(default)]` if older
+//! measurements are to stay readable. A line's fields must hold nothing of the program's text or
+//! input, because the repository keeps a table of them.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,18 +13,22 @@ use crate::program::SourceLine;
 use crate::trace::Part;
 
 /// The measurements of one crash.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Features {
     /// The runs of the corpus that were observed.
     pub runs: Tally,
-    /// The lines that the crashing run executed, nearest to the fault first.
+    /// The number of lines that the crashing run executed.
+    pub executed_lines: usize,
+    /// Those lines, nearest to the fault first. A table for training keeps only some.
     pub lines: Vec<LineFeatures>,
+    /// Where each of `lines` is. The score does not depend on that, and a table leaves it out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceLine>,
 }
 
 /// The measurements of one source line.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LineFeatures {
-    pub source: SourceLine,
     /// Each part that the line plays in the crash, with its least distance from the fault in that
     /// part. The list is empty if the fault does not depend on the line.
     pub parts: Vec<(Part, f64)>,
@@ -32,7 +38,11 @@ pub struct LineFeatures {
     pub reached: Tally,
     /// The runs in which the line's best condition held. That condition may be just that it ran.
     pub held: Tally,
-    /// The forced runs of the line. Only the lines that rank high without them get any.
+    /// Whether the line ranked high enough, without any forced runs, to be forced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_chosen_for_forcing: bool,
+    /// The forced runs of the line. Even a chosen line has none if it has nothing to force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forced_runs: Vec<ForcedRun>,
 }
 
@@ -48,8 +58,14 @@ pub struct ForcedRun {
 pub enum Intervention {
     /// The branch was sent the other way.
     FlipBranch,
-    /// The site with this id was given a value that passing runs have there.
-    SetValue { site: u32, value: u64 },
+    /// The site with this id was given a value that passing runs have there. Neither is stored,
+    /// since only the wording needs them.
+    SetValue {
+        #[serde(skip)]
+        site: u32,
+        #[serde(skip)]
+        value: u64,
+    },
 }
 
 /// How a forced run ended.

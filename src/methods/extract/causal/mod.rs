@@ -4,7 +4,7 @@
 //! The method has three parts, and this file runs them in turn:
 //!
 //! 1. `traced`, `statistics` and `forcing` measure each line, which gives the `features`.
-//! 2. `model` scores the features with a set of weights.
+//! 2. `model` scores the features, by the `terms` and their `weights`.
 //! 3. `wording` and `roles` put the result into sentences, and `input` adds the smallest input.
 
 mod features;
@@ -13,20 +13,25 @@ mod input;
 mod model;
 mod roles;
 mod statistics;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod traced;
+mod weights;
 mod wording;
 
 use std::panic::resume_unwind;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-pub use model::{ScoredLine, WEIGHTS};
+pub use features::Features;
+pub use model::{CrashCosts, ScoredLine};
 pub use roles::short_name;
 pub use statistics::LineStatistics;
+pub use terms::TERMS;
 pub use traced::TracedCrash;
+pub use weights::{Constants, WEIGHTS, Weights};
 
 use super::baselines;
 use super::replay::Replay;
@@ -35,14 +40,11 @@ use crate::engine::exec::Error;
 use crate::methods::rank::Ranking;
 use crate::methods::rank::evidence::Evidence;
 use crate::trace::SliceError;
-use features::Features;
 
 /// A sample of this size estimates a proportion of runs to within a percent or two.
 const MAX_RUNS_PER_LABEL: usize = 1200;
 /// The user is warned if there was time for fewer runs than this.
 const ENOUGH_RUNS: usize = 100;
-/// The number of top lines that are tested by forcing.
-const FORCED_LINES: usize = 80;
 /// The share of the time left that tracing, forcing or examining the input may take.
 const STEP_SHARE: f64 = 0.8;
 /// The share of the time left that running the corpus may take.
@@ -55,13 +57,12 @@ const EXAMINING_TIME: Duration = Duration::from_secs(4);
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let deadline = replay.within_share(STEP_SHARE).deadline();
     match TracedCrash::open(replay.subject, replay.slices, deadline) {
-        Ok(crash) => Ok(rank_traced(replay, &crash)?.0),
+        Ok(crash) => rank_traced(replay, &crash),
         Err(error) => rank_untraced(replay, error),
     }
 }
 
-/// Returns the ranking, and the features from which it was scored.
-fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking, Features), Error> {
+fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, Error> {
     let observing = replay.at_most(MAX_RUNS_PER_LABEL);
     let observing = observing.within_share(OBSERVING_SHARE);
     let statistics = observe(&observing, crash)?;
@@ -69,10 +70,12 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking,
     let mut features = statistics.features();
 
     // One core forces the top lines while another examines the input.
-    let top = WEIGHTS.rank(&features).into_iter().take(FORCED_LINES);
-    let top = top.map(|line| line.index);
+    let top = WEIGHTS.lines_to_force(&features);
+    for &line in &top {
+        features.lines[line].is_chosen_for_forcing = true;
+    }
     let within = |time: Duration| replay.within_share(STEP_SHARE).within(time);
-    let force = || forcing::force(&within(FORCING_TIME), &statistics, top);
+    let force = || forcing::force(&within(FORCING_TIME), &statistics, top.into_iter());
     let examine = || input::examine(&within(EXAMINING_TIME), &crash.probes());
     let (forced_runs, input) = thread::scope(|scope| {
         if replay.subject.options().jobs <= 1 {
@@ -109,8 +112,9 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking,
         landmarks: roles::landmarks(crash),
         input,
         doubts,
+        features: Some(Arc::new(features)),
     };
-    Ok((Ranking { suspects, evidence }, features))
+    Ok(Ranking { suspects, evidence })
 }
 
 /// Runs the corpus under the crash's probes. The trace alone gives a ranking, so unlike other

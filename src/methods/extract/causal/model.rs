@@ -1,42 +1,25 @@
 //! Causal's score: a pure function of [`Features`] and [`Weights`].
 //!
-//! A line's score is the product of six [`Factors`]. A line may play several [`Part`]s (roles) in
-//! the crash; it is scored in each, and the highest score counts.
+//! A line's score is the product of its [`TERMS`], which reports group into [`Factors`]. A line may
+//! play several [`Part`]s (roles) in the crash; it is scored in each, and the highest score counts.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use serde::Deserialize;
-
-use super::features::{Effect, Features, ForcedRun, Intervention, LineFeatures};
-use crate::methods::corpus::Tally;
+use super::features::Features;
+use super::terms::{LineInPart, PerTerm, TERMS};
+use super::weights::{Constants, Weights};
 use crate::methods::rank::evidence::Factors;
 use crate::trace::Part;
 
-pub static WEIGHTS: LazyLock<Weights> =
-    LazyLock::new(|| toml::from_str(include_str!("weights.toml")).expect("the weights are valid"));
+/// The number of top lines that are tested by forcing.
+const FORCED_LINES: usize = 80;
 
-/// The fitted numbers in the score.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Weights {
-    /// `nearness` is `exp(-decay × distance)`.
-    pub decay: f64,
-    /// The cap on distances. A line that the fault does not depend on gets this distance rather
-    /// than no score, because the bug may be that the fault should have depended on it.
-    pub max_distance: f64,
-    /// The amount added to each separation in `contrast`, so that none makes the score zero.
-    pub base_separation: f64,
-    /// The power in `contrast` of how well the line's best condition separates the labels.
-    pub condition_power: f64,
-    /// The power in `contrast` of how well reaching the line separates the labels.
-    pub reach_power: f64,
-    /// `specificity` is the number of callers to the power of minus this.
-    pub callers_power: f64,
-    /// `part` is 1 for [`Part::Releases`], and the reciprocal of this for every other part.
-    pub release_odds: f64,
-    /// The multiplier of `forcing` if a flip stops the crash, and its divisor if nothing changes.
-    pub forcing_odds: f64,
+/// The costs of a crash's lines. They do not depend on the terms' weights, so fitting computes
+/// them once.
+pub struct CrashCosts {
+    /// One entry for each part of each line, in the order of the lines.
+    rows: Vec<(usize, Option<Part>, PerTerm)>,
+    executed_lines: usize,
 }
 
 /// A line with the factors of its score.
@@ -46,6 +29,8 @@ pub struct ScoredLine {
     pub index: usize,
     /// The part in which the line scores highest, or `None` if the fault does not depend on it.
     pub part: Option<Part>,
+    /// The cost of each term in that part.
+    pub costs: PerTerm,
     pub factors: Factors,
 }
 
@@ -60,85 +45,76 @@ impl ScoredLine {
     }
 }
 
-impl Weights {
-    /// Scores every line, and returns them best first.
-    pub fn rank(&self, features: &Features) -> Vec<ScoredLine> {
-        let mut ranked = Vec::new();
-        let mut by_part: BTreeMap<Part, Vec<ScoredLine>> = BTreeMap::new();
-        for (index, line) in features.lines.iter().enumerate() {
-            let unconnected = self.unconnected_factors(line, features);
-            let scored = |part, factors| ScoredLine {
+impl CrashCosts {
+    pub fn new(crash: &Features, constants: Constants) -> Self {
+        let mut rows = Vec::new();
+        for (index, features) in crash.lines.iter().enumerate() {
+            let parts = (features.parts.iter()).map(|&(part, distance)| (Some(part), distance));
+            let unconnected = features.parts.is_empty().then_some((None, f64::INFINITY));
+            for (part, distance) in parts.chain(unconnected) {
+                let line = LineInPart {
+                    features,
+                    part,
+                    distance,
+                    runs: crash.runs,
+                    constants,
+                };
+                let costs = std::array::from_fn(|term| (TERMS[term].cost)(&line));
+                rows.push((index, part, costs));
+            }
+        }
+        Self {
+            rows,
+            executed_lines: crash.executed_lines,
+        }
+    }
+
+    /// Scores every line with these weights of the terms, and returns the lines best first.
+    pub fn rank(&self, weights: &PerTerm) -> Vec<ScoredLine> {
+        let mut by_part: BTreeMap<Option<Part>, Vec<ScoredLine>> = BTreeMap::new();
+        for &(index, part, costs) in &self.rows {
+            let mut factors = Factors::NEUTRAL;
+            for ((term, weight), cost) in TERMS.iter().zip(weights).zip(costs) {
+                *(term.factor)(&mut factors) *= (-weight * cost).exp();
+            }
+            by_part.entry(part).or_default().push(ScoredLine {
                 index,
                 part,
+                costs,
                 factors,
-            };
-            ranked.push(scored(None, unconnected));
-            for &(part, distance) in &line.parts {
-                let factors = self.factors_in_part(line, part, distance, unconnected);
-                let rivals = by_part.entry(part).or_default();
-                rivals.push(scored(Some(part), factors));
-            }
+            });
         }
         // Lines of one part score alike, yet only one of them can be to blame. Dividing each score
         // by its place in the part makes the first few lines offer different explanations.
-        for mut rivals in by_part.into_values() {
+        let line_count = self.rows.last().map_or(0, |&(index, ..)| index + 1);
+        let mut best_by_line: Vec<Option<ScoredLine>> = vec![None; line_count];
+        for (part, mut rivals) in by_part {
             rivals.sort_by(|a, b| b.score().total_cmp(&a.score()));
             for (place, mut rival) in (1..).zip(rivals) {
-                rival.factors.variety = f64::from(place).recip();
-                let best = &mut ranked[rival.index];
-                if best.part.is_none() || rival.score() > best.score() {
-                    *best = rival;
+                let place = part.map_or(self.executed_lines, |_| place);
+                rival.factors.variety = (place as f64).recip();
+                let best = &mut best_by_line[rival.index];
+                if best.is_none_or(|best| rival.score() > best.score()) {
+                    *best = Some(rival);
                 }
             }
         }
+        let mut ranked = Vec::from_iter(best_by_line.into_iter().flatten());
         ranked.sort_by(|a, b| b.score().total_cmp(&a.score()));
         ranked
     }
+}
 
-    /// Returns the factors that the line has if the fault does not depend on it.
-    fn unconnected_factors(&self, line: &LineFeatures, features: &Features) -> Factors {
-        let base = self.base_separation;
-        let contrast = |held: Tally| (held.separation(features.runs) + base) / (1.0 + base);
-        Factors {
-            nearness: (-self.decay * self.max_distance).exp(),
-            contrast: contrast(line.held).powf(self.condition_power)
-                * contrast(line.reached).powf(self.reach_power),
-            specificity: f64::from(line.callers).powf(-self.callers_power),
-            part: self.release_odds.recip(),
-            forcing: self.forcing_odds.recip(),
-            variety: (features.lines.len() as f64).recip(),
-        }
+impl Weights {
+    /// Scores every line, and returns them best first.
+    pub fn rank(&self, features: &Features) -> Vec<ScoredLine> {
+        CrashCosts::new(features, self.constants).rank(&self.terms)
     }
 
-    /// Returns the factors that the line has as the best one of `part`.
-    fn factors_in_part(
-        &self,
-        line: &LineFeatures,
-        part: Part,
-        distance: f64,
-        unconnected: Factors,
-    ) -> Factors {
-        let flip_stops_crash = line.forced_runs.contains(&ForcedRun {
-            change: Intervention::FlipBranch,
-            effect: Effect::Pass,
-        });
-        // The exponents are shifted from 1, 0 and -1 so that the factor is at most 1.
-        let forcing_power = match part {
-            _ if line.forcing_changed_nothing() => -2,
-            // Flipping a guard of the fault stops any crash, so only a steering branch counts.
-            Part::Steers if flip_stops_crash => 0,
-            _ => -1,
-        };
-        Factors {
-            nearness: (-self.decay * distance.min(self.max_distance)).exp(),
-            part: match part {
-                Part::Releases => 1.0,
-                _ => unconnected.part,
-            },
-            forcing: self.forcing_odds.powi(forcing_power),
-            variety: 1.0,
-            ..unconnected
-        }
+    /// Returns the indices of the lines to force, given features that have no forced runs yet.
+    pub fn lines_to_force(&self, features: &Features) -> Vec<usize> {
+        let top = self.rank(features).into_iter().take(FORCED_LINES);
+        top.map(|line| line.index).collect()
     }
 }
 
@@ -148,32 +124,36 @@ mod tests {
 
     /// The line steers from 2 steps away and has 4 callers, and forcing it changes nothing. Its
     /// condition separates the labels by 0.8, and reaching it by 0.5.
-    const FEATURES: &str = r#"{"runs": {"crashing": 10, "passing": 10}, "lines": [{
-        "source": {"file": "a.c", "line": 1, "function": "f"}, "parts": [["Steers", 2]],
+    const FEATURES: &str = r#"{"runs": {"crashing": 10, "passing": 10}, "executed_lines": 1,
+        "lines": [{"parts": [["Steers", 2]], "callers": 4,
         "reached": {"crashing": 10, "passing": 5}, "held": {"crashing": 9, "passing": 1},
-        "callers": 4, "forced_runs": [{"change": "FlipBranch", "effect": "SameCrash"}]}]}"#;
+        "forced_runs": [{"change": "FlipBranch", "effect": "SameCrash"}]}]}"#;
 
     #[test]
     fn each_weight_changes_the_score_as_documented() {
         let features: Features = serde_json::from_str(FEATURES).unwrap();
-        let (condition, reach) = (0.9_f64 / 1.1, 0.6_f64 / 1.1);
-        let contrast = condition.powf(1.5) * reach.sqrt();
-        let usual = (-0.9_f64).exp() * contrast * 0.5 * 0.2 * 0.16;
-        let check = |change: fn(&mut Weights), ratio: f64| {
-            let mut weights = *WEIGHTS;
-            change(&mut weights);
-            let found = weights.rank(&features)[0].score() / usual;
-            assert!((found - ratio).abs() < 1e-9, "{found} is not {ratio}");
+        let neutral = Weights {
+            terms: [0.0; TERMS.len()],
+            constants: Constants {
+                max_distance: 20.0,
+                base_separation: 0.1,
+            },
         };
-        check(|_| {}, 1.0);
-        check(|weights| weights.decay += 1.0, (-2.0_f64).exp());
-        check(|weights| weights.max_distance = 1.0, 0.45_f64.exp());
-        let without_base = 0.8_f64.powf(1.5) * 0.5_f64.sqrt() / contrast;
-        check(|weights| weights.base_separation = 0.0, without_base);
-        check(|weights| weights.condition_power += 1.0, condition);
-        check(|weights| weights.reach_power += 1.0, reach);
-        check(|weights| weights.callers_power += 1.0, 0.25);
-        check(|weights| weights.release_odds *= 2.0, 0.5);
-        check(|weights| weights.forcing_odds *= 2.0, 0.25);
+        let check = |changes: &[(&str, f64)], expected: f64| {
+            let mut numbers: BTreeMap<String, f64> = toml::from_str(&neutral.to_toml()).unwrap();
+            numbers.extend(changes.iter().map(|&(name, value)| (name.into(), value)));
+            let weights = Weights::parse(&toml::to_string(&numbers).unwrap()).unwrap();
+            let found = weights.rank(&features)[0].score();
+            assert!((found - expected).abs() < 1e-9, "{changes:?}: {found}");
+        };
+        check(&[], 1.0);
+        check(&[("decay", 1.0)], (-2.0_f64).exp());
+        check(&[("decay", 1.0), ("max_distance", 1.0)], (-1.0_f64).exp());
+        check(&[("condition_power", 1.0)], 0.9 / 1.1);
+        check(&[("reach_power", 1.0)], 0.6 / 1.1);
+        check(&[("reach_power", 1.0), ("base_separation", 1.0)], 0.75);
+        check(&[("callers_power", 0.5)], 0.5);
+        check(&[("release_odds", 5.0)], 0.2);
+        check(&[("forcing_odds", 2.5)], 0.16);
     }
 }

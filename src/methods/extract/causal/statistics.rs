@@ -62,17 +62,19 @@ impl<'a> LineStatistics<'a> {
         let measure = |line: usize| {
             let (reached, parts) = (self.reached(line), self.crash.parts(line).into_iter());
             LineFeatures {
-                source: self.crash.lines[line].source.clone(),
                 parts: Vec::from_iter(parts.map(|(part, (_, nearest))| (part, nearest.steps))),
                 callers: self.crash.first_instruction(line).callers,
                 reached,
                 held: self.best_predicate(line).map_or(reached, |best| best.held),
+                is_chosen_for_forcing: false,
                 forced_runs: Vec::new(),
             }
         };
         Features {
             runs: self.runs,
+            executed_lines: self.crash.lines.len(),
             lines: (0..self.crash.lines.len()).map(measure).collect(),
+            sources: Vec::from_iter(self.crash.lines.iter().map(|line| line.source.clone())),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Tests Causal's ranking and reasons on small programs, whose lines are marked by comments.
 
 use super::features::Effect;
-use super::{Features, Replay, ScoredLine, TracedCrash, WEIGHTS, rank_traced};
+use super::{Features, ScoredLine, WEIGHTS};
 use crate::engine::exec::testing::{compile, source};
 use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
@@ -73,18 +73,12 @@ fn the_cause_is_in_the_top_three_with_its_condition_forcing_result_and_chain() {
 
 #[test]
 fn stored_features_give_the_same_ranking_without_the_program() {
-    let (ranking, json) = {
-        let (program, corpus) = (compile("missing_slot", &[]), corpus());
-        let subject = program.subject(SEED, options(2));
-        let crash = TracedCrash::open(&subject, None, None).unwrap();
-        let replay = Replay::new("Causal", &subject, &corpus, Default::default());
-        let (ranking, features) = rank_traced(&replay, &crash).unwrap();
-        (ranking, serde_json::to_string(&features).unwrap())
-    };
+    let ranking = rank("missing_slot", &[], &corpus());
+    let json = serde_json::to_string(&ranking.evidence.features).unwrap();
     let features: Features = serde_json::from_str(&json).unwrap();
     let mut lines = features.lines.iter();
     assert!(lines.any(|line| !line.forced_runs.is_empty()));
-    let describe = |line: ScoredLine| (&features.lines[line.index].source, Some(line.factors));
+    let describe = |line: ScoredLine| (&features.sources[line.index], Some(line.factors));
     let rescored = Vec::from_iter(WEIGHTS.rank(&features).into_iter().map(describe));
     let original = (ranking.suspects.iter()).map(|suspect| (&suspect.line, suspect.factors));
     assert_eq!(rescored, Vec::from_iter(original));

@@ -1,0 +1,148 @@
+//! Fits the weights to a table, and ranks each bug with weights that have not seen its project.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rayon::prelude::*;
+
+use super::fit::{TrainingBug, fit};
+use super::measurement::{STACK, StoredMeasurement};
+use super::summary::{BugRanks, RankSheet};
+use super::table::{EXACT_RANKS, FeatureTable, TableBug, lines_that_matter};
+use crate::bench::Error;
+use crate::bench::report::cells::{ColumnBuilder, decimal, text};
+use crate::methods::extract::causal::{TERMS, WEIGHTS, Weights};
+use crate::report::count;
+use crate::report::table::Table;
+
+const LEFT_OUT: &str = "Left out";
+const FITTED: &str = "Fitted to all";
+const BUILT_IN: &str = "Built in";
+/// The rank up to which a doubt about forcing could change a figure in the tables.
+const LAST_REPORTED_RANK: usize = 10;
+
+fn training_bugs(table: &FeatureTable) -> Result<Vec<TrainingBug<'_>>, Error> {
+    let bugs = (table.bugs.iter()).filter_map(|bug| TrainingBug::new(bug, WEIGHTS.constants));
+    let bugs = Some(Vec::from_iter(bugs)).filter(|bugs| !bugs.is_empty());
+    bugs.ok_or(Error::NothingToFit)
+}
+
+/// Fits the weights to every bug of the table that is not held out.
+pub fn fit_to_all(table: &FeatureTable) -> Result<Weights, Error> {
+    Ok(fit(
+        &Vec::from_iter(&training_bugs(table)?),
+        WEIGHTS.constants,
+    ))
+}
+
+/// The weights that a table gives, whole and without each project.
+pub struct CrossValidation<'a> {
+    table: &'a FeatureTable,
+    pub fitted: Weights,
+    pub without: BTreeMap<&'a str, Weights>,
+}
+
+impl<'a> CrossValidation<'a> {
+    pub fn new(table: &'a FeatureTable) -> Result<Self, Error> {
+        let bugs = training_bugs(table)?;
+        let projects =
+            BTreeSet::from_iter(table.bugs.iter().map(|bug| &*bug.facts.identity.project));
+        let fit_without = |project| {
+            let others = Vec::from_iter(bugs.iter().filter(|bug| bug.project != project));
+            (project, fit(&others, WEIGHTS.constants))
+        };
+        Ok(Self {
+            table,
+            fitted: fit_to_all(table)?,
+            without: projects.into_par_iter().map(fit_without).collect(),
+        })
+    }
+
+    /// Returns the tables of the weights, of their ranks and of what each term earns.
+    pub fn tables(&self, each_bug: bool) -> Vec<Table> {
+        let methods = [LEFT_OUT, FITTED, BUILT_IN].map(str::to_owned).to_vec();
+        let ranks = self.sheet(methods, |left_out| vec![left_out, self.fitted, *WEIGHTS]);
+        let mut tables = vec![self.weights_table()];
+        tables.extend(ranks.tables(&[LEFT_OUT, STACK]));
+
+        let mut methods = vec![LEFT_OUT.to_owned()];
+        methods.extend(TERMS.iter().map(|term| format!("without {}", term.name)));
+        let ablation = self.sheet(methods, |left_out| {
+            let mut weights = vec![left_out; 1 + TERMS.len()];
+            (0..TERMS.len()).for_each(|term| weights[1 + term].terms[term] = 0.0);
+            weights
+        });
+        tables.push(ablation.by_method("With one weight set to nothing", |_| true));
+        tables.extend(each_bug.then(|| ranks.by_bug()));
+        tables
+    }
+
+    /// Ranks every bug by the call stack and by `methods`. `weights` returns theirs, given those
+    /// that were fitted without the bug's project.
+    fn sheet(
+        &self,
+        mut methods: Vec<String>,
+        weights: impl Fn(Weights) -> Vec<Weights> + Sync,
+    ) -> RankSheet {
+        methods.push(STACK.to_owned());
+        let rank = |bug: &TableBug| {
+            let ranks = weights(self.left_out(bug)).into_iter();
+            let ranks = ranks.map(|weights| bug.rank(&weights).rank);
+            BugRanks {
+                facts: bug.facts.clone(),
+                ranks: (methods.iter().cloned().zip(ranks.chain([bug.stack_rank]))).collect(),
+            }
+        };
+        let bugs = self.table.bugs.par_iter().map(rank).collect();
+        RankSheet { methods, bugs }
+    }
+
+    fn left_out(&self, bug: &TableBug) -> Weights {
+        self.without[&*bug.facts.identity.project]
+    }
+
+    fn weights_table(&self) -> Table {
+        let ranks = (self.table.bugs.iter()).map(|bug| bug.rank(&self.left_out(bug)));
+        let doubtful =
+            ranks.filter(|found| !found.is_certain && found.rank <= Some(LAST_REPORTED_RANK));
+        let note = format!(
+            "Low and high are over the fits without one project. With those, {} in the top \
+             {LAST_REPORTED_RANK} could change with forced runs that the table lacks.",
+            count(doubtful.count(), "rank")
+        );
+        let written = |weights: &Weights, term: usize| TERMS[term].written(weights.terms[term]);
+        let folds = |term| {
+            self.without
+                .values()
+                .map(move |weights| written(weights, term))
+        };
+        ColumnBuilder::new(&Vec::from_iter(0..TERMS.len()))
+            .column("weight", |&term| text(TERMS[term].name))
+            .column("built in", |&term| decimal(written(&WEIGHTS, term)))
+            .column("fitted", |&term| decimal(written(&self.fitted, term)))
+            .column("low", |&term| {
+                decimal(folds(term).fold(f64::INFINITY, f64::min))
+            })
+            .column("high", |&term| decimal(folds(term).fold(0.0, f64::max)))
+            .finish("Weights", &note)
+    }
+}
+
+/// Makes the table of some measurements. Also returns the ids of the bugs whose rank the dropped
+/// lines would change, under the built-in weights or those that the table gives.
+pub fn export(measured: &[StoredMeasurement]) -> Result<(FeatureTable, Vec<String>), Error> {
+    let bugs = (measured.par_iter()).map(|stored| TableBug::new(stored, lines_that_matter));
+    let table = FeatureTable {
+        bugs: bugs.collect::<Result<_, _>>()?,
+    };
+    let weights = [*WEIGHTS, fit_to_all(&table).unwrap_or(*WEIGHTS)];
+    let check = |(stored, bug): (&StoredMeasurement, &TableBug)| {
+        let whole = TableBug::new(stored, |features| (0..features.lines.len()).collect())?;
+        let rank =
+            |bug: &TableBug, weights| bug.rank(weights).rank.filter(|&rank| rank <= EXACT_RANKS);
+        let differs = (weights.iter()).any(|weights| rank(bug, weights) != rank(&whole, weights));
+        Ok(differs.then(|| bug.facts.identity.id.clone()))
+    };
+    let checks = measured.par_iter().zip(&table.bugs).map(check);
+    let inexact: Vec<Option<String>> = checks.collect::<Result<_, Error>>()?;
+    Ok((table, inexact.into_iter().flatten().collect()))
+}
