@@ -10,6 +10,8 @@ pub mod cluster;
 pub mod comparison;
 mod drift;
 pub mod method_check;
+pub mod metric;
+mod placed_truth;
 pub mod plan;
 pub mod record;
 pub mod report;
@@ -76,6 +78,14 @@ pub enum Error {
     InvalidTable(PathBuf, String),
     #[error("nothing to fit: every bug is held out, or has no accepted line among its features")]
     NothingToFit,
+    #[error(
+        "no accepted lines are known for {0}, so there is nothing to score; list the lines that \
+         the fix changes in a file, one a line such as src/parse.c:120, and give --truth FILE"
+    )]
+    NoAcceptedLines(String),
+    /// A mistake in `report --truth`, with the next step.
+    #[error("{0}")]
+    GivenLines(String),
     #[error("a fault in rcabench, or in a method added to it ({0}); please report it")]
     Panicked(String),
 }

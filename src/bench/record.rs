@@ -3,11 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::metric::Metric;
+use super::plan::case_name;
+use super::results::ExplainedRun;
 use super::scoring::{self, RecordedTruth, ScoringData};
 use super::target::{BuildIdentity, Target};
 use crate::base::disk::{self, ResultLayout};
@@ -95,16 +99,67 @@ pub struct TrialRecord {
     /// A hash that tells its build from the target's other builds in the same report.
     #[serde(skip)]
     pub build_mark: Option<String>,
+    /// The `metrics` that the stored files do not give for the present accepted lines.
+    #[serde(skip)]
+    pub unknown: Vec<Metric>,
+    /// The run of `explain` that the record stands for. It then has no `folder`.
+    #[serde(skip)]
+    pub run: Option<Arc<ExplainedRun>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BaselineResult {
     pub metrics: Metrics,
+    #[serde(skip)]
+    pub unknown: Vec<Metric>,
     pub seconds: Option<f64>,
     pub error: Option<String>,
 }
 
+impl BaselineResult {
+    /// Returns the result of a baseline that has not been scored.
+    pub fn unknown() -> Self {
+        Self {
+            unknown: Metric::all().to_vec(),
+            ..Self::default()
+        }
+    }
+}
+
 impl TrialRecord {
+    /// Returns the target's id, with the mark of its build if it has one.
+    pub fn marked_target(&self) -> String {
+        match &self.build_mark {
+            Some(mark) => format!("{}#{mark}", self.target),
+            None => self.target.clone(),
+        }
+    }
+
+    /// Returns the name that tables give to its target and seed.
+    pub fn case(&self) -> String {
+        case_name(&self.marked_target(), &self.seed)
+    }
+
+    /// Returns the folder of the trial or of the run.
+    pub fn stored_in(&self) -> Option<&Path> {
+        (self.folder.as_deref()).or(self.run.as_ref().map(|run| &*run.folder))
+    }
+
+    /// Returns whether it is a result of the original RCABench, which stores no ranking.
+    pub fn has_ranks_only(&self) -> bool {
+        self.stored_in().is_none()
+    }
+
+    /// Returns [`ExplainedRun::own_digest`], if it is a run on a crash of the user's own.
+    pub fn own_digest(&self) -> Option<&String> {
+        self.run.as_ref()?.own_digest.as_ref()
+    }
+
+    /// Returns `false` for a run of `explain` that has had no accepted lines.
+    pub fn is_scored(&self) -> bool {
+        self.accepted.is_some() || self.unknown.len() < Metric::all().len()
+    }
+
     /// Returns whether the folder holds a result or a failure.
     pub fn exists(folder: &Path) -> bool {
         LAYOUT.at(folder).is_complete() || folder.join(FAILURE_FILE).exists()

@@ -1,5 +1,5 @@
-//! Scores stored rankings again after their target's accepted lines have changed. `experiment`
-//! saves the new ranks, and `report` only shows them.
+//! Scores stored rankings again, against other accepted lines or by a metric that they lack.
+//! `experiment` saves the new ranks, and `report` only shows them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -9,6 +9,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::metric::Metric;
+use super::placed_truth::PlacedTruth;
 use super::record::{self, TrialRecord};
 use super::target::{Target, parse_truth};
 use crate::base::digest::sha256;
@@ -32,6 +34,19 @@ pub struct RecordedTruth {
     pub folder: Option<PathBuf>,
     /// The time at which the lines were taken from the target, in milliseconds since 1970.
     pub read_ms: u64,
+    #[serde(skip)]
+    pub origin: LinesOrigin,
+}
+
+/// Where accepted lines come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinesOrigin {
+    #[default]
+    Target,
+    /// They were given to `explain --truth`.
+    Explain,
+    /// They were given to `report --truth`.
+    Report,
 }
 
 impl RecordedTruth {
@@ -43,18 +58,22 @@ impl RecordedTruth {
             // JSON cannot hold a path that is not UTF-8.
             folder: (target.folder.clone()).filter(|path| path.to_str().is_some()),
             read_ms: elapsed.as_millis() as u64,
+            origin: LinesOrigin::Target,
         }
+    }
+
+    pub fn has_lines_of(&self, other: &Self) -> bool {
+        HashSet::<&String>::from_iter(&self.lines) == HashSet::from_iter(&other.lines)
     }
 
     /// Returns whether a result was scored against other lines than these, or against unknown ones.
     pub fn may_differ_for(&self, record: &TrialRecord) -> bool {
-        let current = HashSet::<&String>::from_iter(&self.lines);
-        (record.accepted.as_ref()).is_none_or(|old| current != HashSet::from_iter(&old.lines))
+        (record.accepted.as_ref()).is_none_or(|old| !self.has_lines_of(old))
     }
 }
 
 /// The data that is needed, besides the ranking, to compute a result's metrics for other lines.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct ScoringData {
     pub baselines: BTreeMap<String, Ranking>,
     pub spans: Vec<FunctionSpan>,
@@ -107,7 +126,7 @@ struct Scorer<'a> {
 pub struct Rescored {
     /// Whether the result had been scored against different accepted lines.
     pub has_other_lines: bool,
-    /// Whether its ranks by function could not be computed for lack of the program.
+    /// Whether its ranks by function were kept, but could not be checked for lack of the program.
     pub lacks_functions: bool,
     /// Whether its baselines were dropped, because their rankings were not stored.
     pub has_lost_baselines: bool,
@@ -121,7 +140,10 @@ pub fn rescore(
     records: Vec<&mut TrialRecord>,
 ) -> Result<Vec<Rescored>, Error> {
     let (truth, mut located) = (parse_truth(id, &accepted.lines)?, HashMap::new());
-    for provenance in records.iter().flat_map(|record| &record.provenance) {
+    let changed = records
+        .iter()
+        .filter(|record| accepted.may_differ_for(record));
+    for provenance in changed.flat_map(|record| &record.provenance) {
         let entry = located.entry(provenance.program_sha256.clone());
         entry.or_insert_with(|| {
             let (program, mut truth) = (program_of(provenance)?, truth.clone());
@@ -139,11 +161,10 @@ pub fn rescore(
 }
 
 impl Scorer<'_> {
-    /// Updates a stored result's metrics. The caller passes only those whose lines may differ.
-    ///
-    /// Older rcabench versions stored no accepted lines, function spans or baseline rankings. Such
-    /// a result stays as it is unless its ranks show that the lines have changed.
     fn rescore(&self, record: &mut TrialRecord) -> Result<Rescored, Error> {
+        if let Some(run) = record.run.clone() {
+            return Ok(self.score(record, Some(&run.ranking), Some(&run.scoring)));
+        }
         let Some(folder) = record.folder.clone() else {
             return Ok(Rescored::default());
         };
@@ -151,56 +172,82 @@ impl Scorer<'_> {
         let data = path.exists().then(|| ScoringData::read(&path));
         let ranking = (record.error.is_none()).then(|| record::read_ranking(&folder));
         let (data, ranking) = (data.transpose()?, ranking.transpose()?);
+        Ok(self.score(record, ranking.as_ref(), data.as_ref()))
+    }
+
+    /// Updates the metrics of a result, which has no `ranking` if it failed.
+    ///
+    /// Older rcabench versions stored no accepted lines, function spans or baseline rankings. Such
+    /// a result keeps its ranks unless they show that the lines have changed.
+    fn score(
+        &self,
+        record: &mut TrialRecord,
+        ranking: Option<&Ranking>,
+        data: Option<&ScoringData>,
+    ) -> Rescored {
         let located = (record.provenance.as_ref())
             .and_then(|provenance| self.located.get(&provenance.program_sha256)?.as_ref());
-        let mut truth = located.unwrap_or(&self.truth).clone();
-        if let Some(data) = &data {
-            truth.locate_in(&data.spans);
-        }
-        let mut outcome = Rescored {
-            has_other_lines: record.accepted.is_some(),
-            lacks_functions: ranking.is_some() && data.is_none() && located.is_none(),
-            has_lost_baselines: false,
+        let baselines = data.into_iter().flat_map(|data| data.baselines.values());
+        let rankings = Vec::from_iter(baselines.chain(ranking));
+        let spans = data.map_or(&[][..], |data| &data.spans);
+        let truth = match located {
+            None if spans.is_empty() => PlacedTruth::guess(&self.truth, &rankings),
+            _ => PlacedTruth::new(located.unwrap_or(&self.truth), spans),
         };
-        if let Some(ranking) = &ranking {
-            let metrics = match outcome.lacks_functions {
-                true => metrics_without_functions(ranking, truth.clone(), record.metrics),
-                false => Metrics::new(ranking, &truth),
-            };
-            record.metrics.loc_near = record.metrics.loc_near.or(metrics.loc_near);
-            outcome.has_other_lines |= metrics != record.metrics;
-            record.metrics = metrics;
-        }
-        if !outcome.has_other_lines {
-            return Ok(outcome);
-        }
-        match &data {
-            Some(data) => {
-                for (name, baseline) in &mut record.baselines {
-                    if let Some(ranking) = data.baselines.get(name) {
-                        baseline.metrics = Metrics::new(ranking, &truth);
-                    }
-                }
+        let (was_scored, has_lines) = (record.is_scored(), record.accepted.is_some());
+        let mut is_changed = match has_lines {
+            true => self.accepted.may_differ_for(record),
+            false => !was_scored || self.accepted.origin == LinesOrigin::Report,
+        };
+        let mut is_unchecked = false;
+        if let Some(ranking) = ranking {
+            let (metrics, mut unknown) = truth.score(ranking);
+            if record.run.as_ref().is_some_and(|run| !run.has_repeats) {
+                unknown.push(Metric::LocDup);
             }
-            None => outcome.has_lost_baselines = !std::mem::take(&mut record.baselines).is_empty(),
+            is_changed |= !has_lines && contradicts(metrics, &unknown, record.metrics);
+            is_unchecked = !is_changed && unknown.contains(&Metric::FunctionRank);
+            if is_changed {
+                (record.metrics, record.unknown) = (metrics, unknown);
+            } else if !unknown.contains(&Metric::LocNear) {
+                record.metrics.loc_near = metrics.loc_near;
+            }
         }
-        if let (None, Some(ranking)) = (located, &ranking) {
-            self.warn_of_unknown_files(data.as_ref(), ranking, &record.target);
+        let has_lost_baselines =
+            is_changed && data.is_none() && !std::mem::take(&mut record.baselines).is_empty();
+        for (name, baseline) in &mut record.baselines {
+            if let Some(ranking) = data.and_then(|data| data.baselines.get(name)) {
+                (baseline.metrics, baseline.unknown) = truth.score(ranking);
+            }
         }
-        record.accepted = Some(self.accepted.clone());
-        Ok(outcome)
+        if is_changed && located.is_none() && ranking.is_some() {
+            self.warn_of_unknown_files(&rankings, record);
+        }
+        if is_changed || data.is_some() {
+            record.accepted = Some(self.accepted.clone());
+        }
+        Rescored {
+            has_other_lines: is_changed && was_scored,
+            lacks_functions: is_unchecked,
+            has_lost_baselines,
+        }
     }
 
     /// Warns of accepted lines in files that no ranking names. Without the program, that is the
     /// only sign of a mistyped file name.
-    fn warn_of_unknown_files(&self, data: Option<&ScoringData>, ranking: &Ranking, id: &str) {
-        let baselines = data.into_iter().flat_map(|data| data.baselines.values());
-        let suspects = (baselines.chain([ranking])).flat_map(|ranking| &ranking.suspects);
+    fn warn_of_unknown_files(&self, rankings: &[&Ranking], record: &TrialRecord) {
+        let suspects = rankings.iter().flat_map(|ranking| &ranking.suspects);
         let files: HashSet<&str> = suspects.map(|suspect| &*suspect.line.file).collect();
+        let advice = match self.accepted.origin {
+            LinesOrigin::Target => "`rcabench target check` tells whether it has any",
+            _ => "check the name of its file",
+        };
         for location in self.truth.locations() {
             if !files.iter().any(|file| location.is_in(file)) {
                 console::warn(&format!(
-                    "the accepted line {location} of {id} has no code in the files that a stored ranking names; `rcabench target check` tells whether it has any"
+                    "the accepted line {location} of {} has no code in the files that a stored \
+                     ranking names; {advice}",
+                    record.target
                 ));
             }
         }
@@ -217,22 +264,12 @@ fn program_of(provenance: &Provenance) -> Option<Program> {
     Program::new(Binary::read(path, &lookup).ok()?, &[], &lookup).ok()
 }
 
-/// Scores a ranking without the program, guessing function spans from the ranked lines. The guess
-/// may miss the function of an accepted line, so `stored` is kept unless it is provably wrong.
-fn metrics_without_functions(
-    ranking: &Ranking,
-    mut truth: GroundTruth,
-    stored: Metrics,
-) -> Metrics {
-    let lines = ranking.suspects.iter().map(|suspect| suspect.line.clone());
-    truth.locate_in(&FunctionSpan::among(lines));
-    let new = Metrics::new(ranking, &truth);
-    let by_line = |metrics: Metrics| (metrics.loc_uniq, metrics.loc_dup, metrics.loc_ties);
-    let names_functions = (ranking.suspects.iter()).any(|suspect| suspect.whole_function);
+/// Returns whether `stored` ranks cannot have come from the lines that give the `new` ones.
+fn contradicts(new: Metrics, unknown: &[Metric], stored: Metrics) -> bool {
+    // A function that is not placed can only make the true rank better than the guess.
     let finds_earlier_function = (new.function_rank)
         .is_some_and(|rank| stored.function_rank.is_none_or(|stored| rank < stored));
-    match finds_earlier_function || (!names_functions && by_line(new) != by_line(stored)) {
-        true => new,
-        false => stored,
-    }
+    let mut comparable = (Metric::all().iter())
+        .filter(|metric| **metric != Metric::LocNear && !unknown.contains(metric));
+    finds_earlier_function || comparable.any(|metric| metric.of(new) != metric.of(stored))
 }

@@ -40,6 +40,7 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Tables in the terminal", "rcabench report results"),
         ("A page with plots", "rcabench report results --format html > results.html"),
         ("One row for each ranking", "rcabench report results --format csv > trials.csv"),
+        ("Runs of explain, scored against the lines of a fix", "rcabench report run1 run2 --truth lines.txt"),
     ]),
     ("review", &[
         ("Judge the first five lines of each ranking; Ctrl-C stops the site", "rcabench review results --top 5"),

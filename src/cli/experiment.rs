@@ -8,7 +8,8 @@ use clap::value_parser;
 use super::{WrongUsage, flags, print};
 use crate::bench::builds::PreparedBuilds;
 use crate::bench::cluster::{self, Cluster, CommandLine};
-use crate::bench::comparison::{MethodComparison, Metric};
+use crate::bench::comparison::MethodComparison;
+use crate::bench::metric::Metric;
 use crate::bench::plan::{Plan, config};
 use crate::bench::report;
 use crate::bench::results::ResultSet;
@@ -198,7 +199,8 @@ fn summarise(mut folders: Vec<PathBuf>, catalog: &Catalog) -> Result<()> {
     let results = ResultSet::read(&folders, catalog)?;
     if !results.rows.is_empty() {
         let comparison = MethodComparison::new(&results, Metric::LocUniq)?;
-        print(&report::summary(&comparison).text())?;
+        let (format, tables) = (report::ComparisonFormat::Text, [report::TableKind::Summary]);
+        print(&report::render(&comparison, None, format, &tables))?;
     }
     console::monitor().warn_all(&results.warnings);
     ensure!(

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{WrongUsage, print};
-use crate::bench::comparison::{MethodComparison, Metric};
+use crate::bench::comparison::MethodComparison;
+use crate::bench::metric::Metric;
 use crate::bench::report::{self, ComparisonFormat, TableKind};
-use crate::bench::results::ResultSet;
+use crate::bench::results::{GivenLines, ResultSet};
 use crate::bench::review::{ReviewFindings, ReviewScores, ReviewVerdicts};
 use crate::bench::target::{self, Catalog};
 use crate::console;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
-    /// Folders that `run` or `experiment` wrote, or any above them
+    /// Folders that `explain --out`, `run` or `experiment` wrote, or any above them
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
     /// What goes to standard output
@@ -26,6 +27,12 @@ pub struct ReportArgs {
     /// Print only these tables [default: trials for CSV, else all the others]
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     table: Vec<TableKind>,
+    /// Score the stored rankings against these lines, one file:line a line
+    ///
+    /// With several targets, repeat it as TARGET=FILE or RUN_DIR=FILE, or give one table with the
+    /// columns target, file and line. Nothing is run, and no stored file is changed.
+    #[arg(long, value_name = "[TARGET=]FILE")]
+    truth: Vec<PathBuf>,
 }
 
 pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
@@ -41,11 +48,12 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         Err(target::Error::NoTargets(_)) => Catalog::open(&[]),
         opened => opened,
     };
-    let results = ResultSet::read(&args.folders, &catalog?)?;
+    let given = GivenLines::read(&args.truth)?;
+    let results = ResultSet::read_with_runs(&args.folders, &catalog?, &given)?;
     ensure!(
         !results.rows.is_empty(),
-        "there is no fe_result.txt under {first_folder}; give the `output` of an experiment, or \
-         the --fe-output of a run"
+        "there is no fe_result.txt or report.json under {first_folder}; give the `output` of an \
+         experiment, the --fe-output of a run, or the --out of `explain`"
     );
     let mut comparison = MethodComparison::new(&results, args.metric)?;
     let verdicts = ReviewVerdicts::read(&results.verdicts)?;
@@ -61,6 +69,7 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     );
     // Warnings that were printed while reading belong in the report too.
     let mut warnings = results.warnings.clone();
+    warnings.extend(results.warning_of_unknown(args.metric));
     console::monitor().merge_warnings(&mut warnings);
     comparison.warnings = &warnings;
     let rendered = report::render(&comparison, review.as_ref(), args.format, &args.table);

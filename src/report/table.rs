@@ -27,11 +27,23 @@ pub enum Cell {
     },
 }
 
+impl Cell {
+    /// Returns the text that people see.
+    pub fn shown(&self) -> &str {
+        let (Self::Text(shown) | Self::Number { shown, .. }) = self;
+        shown
+    }
+}
+
 impl Table {
     pub fn text(&self) -> String {
+        format!("{}\n\n{}\n{}\n", self.title, self.text_rows(), self.note)
+    }
+
+    /// Renders the headings and the rows as text.
+    pub fn text_rows(&self) -> String {
         let row = |cells: &Vec<String>| format!("{}\n", cells.join("  ").trim_end());
-        let body: String = self.aligned(printable).iter().map(row).collect();
-        format!("{}\n\n{body}\n{}\n", self.title, self.note)
+        self.aligned(printable).iter().map(row).collect()
     }
 
     pub fn markdown(&self) -> String {
@@ -47,15 +59,16 @@ impl Table {
         format!("### {title}\n\n{body}\n{note}\n")
     }
 
-    /// Renders the table as LaTeX that needs no package.
-    pub fn latex(&self) -> String {
+    /// Renders the table as LaTeX that needs no package. `label` must need no escaping.
+    pub fn latex(&self, label: &str) -> String {
         let alignment =
             (0..self.columns.len()).map(|column| if self.is_numeric(column) { 'r' } else { 'l' });
         let row = |cells: &Vec<String>| format!("{} \\\\\n", cells.join(" & "));
         let lines: Vec<_> = self.aligned(escape_latex).iter().map(row).collect();
         format!(
-            "\\begin{{table}}\n\\centering\n\\caption{{{}. {}}}\n\\begin{{tabular}}{{{}}}\n\
-             \\hline\n{}\\hline\n{}\\hline\n\\end{{tabular}}\n\\end{{table}}\n",
+            "\\begin{{table}}\n\\centering\n\\caption{{{}. {}}}\n\\label{{{label}}}\n\
+             \\begin{{tabular}}{{{}}}\n\\hline\n{}\\hline\n{}\\hline\n\\end{{tabular}}\n\
+             \\end{{table}}\n",
             escape_latex(&self.title),
             escape_latex(&self.note),
             alignment.collect::<String>(),
@@ -88,7 +101,7 @@ impl Table {
     /// Returns the headings and then the rows, escaped, and padded to the width of their columns.
     fn aligned(&self, escape: fn(&str) -> String) -> Vec<Vec<String>> {
         let headings = self.columns.iter().map(|column| escape(&column.heading));
-        let shown = |(Cell::Text(shown) | Cell::Number { shown, .. }): &Cell| escape(shown);
+        let shown = |cell: &Cell| escape(cell.shown());
         let cells = |row: &Vec<Cell>| row.iter().map(shown).collect();
         let mut lines: Vec<Vec<String>> = vec![headings.collect()];
         lines.extend(self.rows.iter().map(cells));

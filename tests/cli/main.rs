@@ -22,6 +22,7 @@ mod pages;
 mod programs;
 mod recorded;
 mod report;
+mod report_runs;
 mod review;
 mod run;
 mod sarif;

@@ -1,5 +1,7 @@
 //! Tests `report` on results whose statistics are worked out here.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::test_dir::TestDir;
@@ -73,7 +75,8 @@ fn every_format_shows_the_same_figures() {
         ("--format csv --table targets", "\n10,two,3,miss\n"),
         (
             "--format csv",
-            "\n,two,default,0,AFLcem,VulnLocFE,10,9,9,,,,,10,4,,\n",
+            "\n,two,default,0,AFLcem,VulnLocFE,10,9,9,,,,,10,4,,,,unknown,,\
+             loc_ties function_rank loc_near\n",
         ),
     ] {
         let printed = squeezed(flags);
@@ -107,11 +110,87 @@ fn names_stay_text() {
 fn pdflatex_compiles_the_tables_with_no_package() {
     let dir = two_methods();
     store(&dir, "AuroraFE", r"[a]*|b,\c{&}_%<i>#$~^--", &["1"]);
-    let tables = dir.succeeds("report out --format latex").stdout;
+    for target in 0..100 {
+        store(
+            &dir,
+            &format!("Method{}", target % 9),
+            &format!("t{target}"),
+            &["1"],
+        );
+    }
+    let tables = ["loc_uniq", "loc_dup"]
+        .map(|metric| {
+            dir.succeeds(&format!("report out --format latex --metric {metric}"))
+                .stdout
+        })
+        .concat();
     let document =
         format!("\\documentclass{{article}}\n\\begin{{document}}\n{tables}\\end{{document}}\n");
     dir.write("paper.tex", &document);
     dir.pdflatex(".", "paper");
+    assert!(
+        dir.read("paper.aux")
+            .contains("newlabel{tab:summary-loc-dup}")
+    );
+}
+
+#[test]
+fn large_tables_are_split_and_each_has_a_label_of_its_own() {
+    let dir = TestDir::empty();
+    for target in 0..45 {
+        let (fe, target) = (
+            format!("LongMethod{}", target % 9),
+            format!("a_long_name_{target}"),
+        );
+        store(&dir, &fe, &target, &["7"]);
+    }
+    let text =
+        dir.succeeds("report out").stdout + &dir.succeeds("report out --table trials").stdout;
+    assert_eq!(text.lines().find(|line| line.len() > 100), None);
+    let targets = dir.succeeds("report out --table targets").stdout;
+    assert_eq!(
+        targets
+            .split_whitespace()
+            .filter(|word| *word == "7")
+            .count(),
+        45
+    );
+
+    let latex = dir
+        .succeeds("report out --format latex --table summary,targets,summary")
+        .stdout;
+    let labels = BTreeSet::from_iter(latex.lines().filter(|line| line.starts_with("\\label")));
+    assert!(labels.contains("\\label{tab:targets-2}"), "{labels:?}");
+    for command in ["\\begin{table}", "\\caption"] {
+        assert_eq!(latex.matches(command).count(), labels.len());
+    }
+}
+
+#[test]
+fn each_project_weighs_the_same() {
+    let dir = TestDir::empty();
+    for (id, program, ranks) in [
+        ("a", "big", &["1", "1", "1"][..]),
+        ("b", "big", &["1"]),
+        ("c", "Big", &["2", ""]),
+        ("d", "small", &["8"]),
+    ] {
+        dir.add_target(id, "true");
+        let manifest = format!("targets/{id}/target.toml");
+        dir.write(
+            &manifest,
+            &format!("{}[bug]\nprogram = '{program}'\n", dir.read(&manifest)),
+        );
+        store(&dir, "AuroraFE", id, ranks);
+    }
+    let report = dir.succeeds("report out --format json").json();
+    let method = &report["methods"][0];
+    assert_eq!(method["projects"]["big"]["top5"], 2.5 / 3.0);
+    let expected = json!({"top1": 1.0 / 3.0, "top5": 2.5 / 6.0, "top10": 5.5 / 6.0, "mrr": 0.4375});
+    for (key, value) in expected.as_object().unwrap() {
+        let error = method["project_mean"][key].as_f64().unwrap() - value.as_f64().unwrap();
+        assert!(error.abs() < 1e-9, "{key}: {method}");
+    }
 }
 
 #[test]
@@ -124,6 +203,8 @@ fn what_cannot_be_reported_is_named() {
         1,
         &["only loc_uniq and loc_dup"],
     );
+    dir.write("lines", "a.c:1");
+    dir.ends("report out --truth one=lines", 1, &["hold no ranking"]);
     store(&dir, "AuroraFE", "one", &["first"]);
     dir.ends("report out", 1, &["one/0/10/fe_result.txt", "`first`"]);
     dir.write(

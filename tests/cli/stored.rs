@@ -101,6 +101,47 @@ fn an_older_run_of_explain_is_ranked_again_and_checks_a_fix() {
     dir.succeeds("check-fix run --execs 200 -- ./fixed @@");
 }
 
+#[test]
+fn what_an_older_release_did_not_store_is_derived_or_shown_as_unknown() {
+    let dir = with_stored(COMPLETE[1]);
+    let row = |line: &str, fe: &str| {
+        let report = dir.succeeds(&format!("{line} --format json")).json();
+        let mut rows = report["trials"].as_array().unwrap().iter();
+        rows.find(|row| row["fe"] == fe).unwrap().clone()
+    };
+    let causal = row("report out", "Causal");
+    assert!(
+        causal["loc_near"].is_u64() && causal["on_stack"] == false,
+        "{causal}"
+    );
+    assert_eq!(row("report out", "Stack")["unknown"], json!(["loc_near"]));
+
+    dir.write("lines", &format!("toy.c:{0}\nprog.c:{0}", line_of("crash")));
+    assert_ne!(
+        row("report out --truth lines", "Causal")["loc_uniq"],
+        causal["loc_uniq"]
+    );
+    let table = dir.succeeds("report out --truth lines --table summary --format csv");
+    assert!(table.stdout.contains("Stack,0,0,unknown,"), "{table:?}");
+
+    // The program of the run is gone, whatever this machine has at its path.
+    dir.write(
+        "run/result.json",
+        &dir.read("run/result.json").replace("/tmp/sample", "/gone"),
+    );
+    dir.ends("report run", 1, &["--truth"]);
+    assert_eq!(
+        row("report run --truth lines", "Causal")["unknown"],
+        json!(["loc_dup"])
+    );
+    assert_eq!(row("report run --truth lines", "Stack")["loc_uniq"], 1);
+    // Without the program, nothing tells which function holds a line past all the ranked ones.
+    dir.write("lines", "prog.c:500");
+    let causal = row("report run --truth lines", "Causal");
+    assert_eq!(causal["unknown"], json!(["loc_dup", "function_rank"]));
+    assert_eq!(causal["on_stack"], Value::Null);
+}
+
 /// Copies a release's files, builds `./prog`, and points the stored paths into the test's folder.
 fn with_every_format(release: &str) -> TestDir {
     let dir = with_stored(release);
@@ -224,7 +265,7 @@ fn a_newer_format_is_refused_and_never_replaced() {
             "run/result.json",
             &[explain, check, "explain --corpus run -- ./prog @@"],
         ),
-        ("run/report.json", &[explain, check]),
+        ("run/report.json", &[explain, check, "report run"]),
         ("run/behaviour.json", &[explain, check]),
         ("triage/triage.json", &[triage, check_triage]),
         ("out/plan.json", &[report, EXPERIMENT]),

@@ -22,7 +22,7 @@ impl<'a, T> ColumnBuilder<'a, T> {
     pub fn column(self, key: &str, cell: impl Fn(&T) -> Cell) -> Self {
         let heading = match key {
             "top1" | "top5" | "top10" => key.replace("top", "top-"),
-            "a" | "b" | "a12" | "u" => key.to_uppercase(),
+            "a" | "b" | "a12" | "u" | "mrr" => key.to_uppercase(),
             "extract_ratio" => "ratio".to_owned(),
             _ => key.replace("_seconds", " (s)"),
         };
@@ -39,9 +39,15 @@ impl<'a, T> ColumnBuilder<'a, T> {
     }
 
     pub fn finish(self, title: impl Into<String>, note: &str) -> Table {
+        let mut cells = self.rows.iter().flatten();
+        let has_unknown =
+            cells.any(|cell| matches!(cell, Cell::Number { shown, .. } if shown == "?"));
         Table {
             title: title.into(),
-            note: note.to_owned(),
+            note: match has_unknown {
+                true => format!("{note} A question mark is a figure that the results do not give."),
+                false => note.to_owned(),
+            },
             columns: self.columns,
             rows: self.rows,
         }
@@ -77,22 +83,44 @@ pub fn plain(value: impl ToString) -> Cell {
     number(value, |value| value.to_string())
 }
 
+/// Returns the cell of a fact that the stored results do not give.
+pub fn unknown() -> Cell {
+    Cell::Number {
+        shown: "?".into(),
+        exact: "unknown".into(),
+    }
+}
+
+/// Formats `value` with `cell`, unless it is NaN, which stands for an unknown figure.
+fn if_known(value: f64, cell: impl Fn(f64) -> Cell) -> Cell {
+    match value.is_nan() {
+        true => unknown(),
+        false => cell(value),
+    }
+}
+
 pub fn decimal(value: f64) -> Cell {
-    number(value, |value| format!("{value:.2}"))
+    if_known(value, |value| number(value, |value| format!("{value:.2}")))
 }
 
 pub fn percent(share: f64) -> Cell {
-    number(share, |share| format!("{:.0}%", share * 100.0))
+    if_known(share, |share| {
+        number(share, |share| format!("{:.0}%", share * 100.0))
+    })
 }
 
+/// Formats a time limit, which is 0 if there was none.
 pub fn seconds(seconds: u64) -> Cell {
-    number(seconds, |seconds| format!("{seconds} s"))
+    number(seconds, |seconds| match seconds {
+        0 => "-".to_owned(),
+        _ => format!("{seconds} s"),
+    })
 }
 
 /// Formats a rank. In CSV a miss is empty, as it is in `fe_result.txt`.
 pub fn rank(rank: f64) -> Cell {
-    match rank.is_finite() {
-        true => plain(rank),
-        false => blank("miss"),
+    match rank.is_infinite() {
+        true => blank("miss"),
+        false => if_known(rank, plain),
     }
 }

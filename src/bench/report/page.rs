@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::{TableKind, tables};
+use super::{ComparisonFormat, TableKind, tables};
 use crate::bench::comparison::{MethodComparison, RankSummary};
 use crate::bench::results::MethodPair;
 use crate::bench::review::ReviewScores;
 use crate::report::count;
-use crate::report::html::plot::{self, RankAxis, RepeatRanks, Series, rank_in_words};
+use crate::report::html::plot::{
+    self, RankAxis, RepeatRanks, Series, rank_in_words, time_in_words,
+};
 use crate::report::html::{Page, Section, counted, table, tiles};
 use crate::report::table::{Cell, Table};
 
@@ -32,31 +34,40 @@ struct ComparisonPage<'a> {
 
 pub fn render(comparison: &MethodComparison<'_>, review: Option<&ReviewScores>) -> String {
     let page = ComparisonPage::new(comparison);
-    let summary = tables::summary(comparison);
     let medians = format!("Median rank on each target ({})", comparison.metric.name());
-    let mut sections = vec![
-        Section::new("Summary", &summary.title, page.by_time(&summary)),
-        Section::new("Targets", medians, page.matrix()),
-        Section::new("Time", "Rank against time", page.against_time()),
-        Section::new("Repeats", "Spread over repeats", page.spread()),
-    ];
-    let statistics = [TableKind::Metrics, TableKind::Time, TableKind::Pairs];
-    for (link, kinds) in [
-        ("Review", &[TableKind::Review, TableKind::Agreement][..]),
-        ("Statistics", &statistics),
-    ] {
-        let group = kinds.iter().flat_map(|kind| kind.build(comparison, review));
-        let filled = group.filter(|table| !table.rows.is_empty());
-        sections.extend(filled.enumerate().map(|(index, table)| Section {
+    let sections_of = |link: &'static str, kinds: &[TableKind]| {
+        let build = |kind: &TableKind| kind.build(comparison, review, ComparisonFormat::Html);
+        let filled = kinds
+            .iter()
+            .flat_map(build)
+            .filter(|table| !table.rows.is_empty());
+        Vec::from_iter(filled.enumerate().map(|(index, table)| Section {
             link: (index == 0).then_some(link),
             heading: table.title.clone(),
             body: page.by_time(&table),
-        }));
-    }
+        }))
+    };
+    let mut sections = sections_of("Summary", &[TableKind::Summary, TableKind::Levels]);
+    sections.extend(sections_of(
+        "Projects",
+        &[TableKind::Means, TableKind::Projects],
+    ));
+    sections.extend(sections_of("Off-stack", &[TableKind::OffStack]));
+    sections.extend([
+        Section::new("Targets", medians, page.matrix()),
+        Section::new("Time", "Rank against time", page.against_time()),
+        Section::new("Repeats", "Spread over repeats", page.spread()),
+    ]);
+    let statistics = [TableKind::Metrics, TableKind::Time, TableKind::Pairs];
+    sections.extend(sections_of(
+        "Review",
+        &[TableKind::Review, TableKind::Agreement],
+    ));
+    sections.extend(sections_of("Statistics", &statistics));
     sections.extend(page.failures());
     let all = count(comparison.trials.len() as u64, "ranking");
     let trials =
-        html! { details { summary { "All " (all) } (table(&tables::trials(comparison))) } };
+        html! { details { summary { "All " (all) } (table(&tables::trials(comparison, false))) } };
     sections.push(Section::new("Trials", "Trials", trials));
     page.render(sections)
 }
@@ -121,14 +132,16 @@ impl<'a> ComparisonPage<'a> {
         page.render()
     }
 
+    /// Returns the summaries of `method` that have a rank to plot.
     fn summaries(&self, method: &str) -> impl Iterator<Item = &'a RankSummary> {
-        (self.comparison.methods.iter()).filter(move |summary| summary.method == method)
+        (self.comparison.methods.iter())
+            .filter(move |summary| summary.method == method && summary.trials > 0)
     }
 
     /// Renders a view for each augmentation time. The page's script shows one at a time.
     fn views(&self, view: impl Fn(u64) -> Markup) -> Markup {
         html! {
-            div.views { @for &time in &self.times { div data-view={ (time) " s" } { (view(time)) } } }
+            div.views { @for &time in &self.times { div data-view=(time_in_words(time)) { (view(time)) } } }
         }
     }
 
@@ -155,9 +168,21 @@ impl<'a> ComparisonPage<'a> {
             let Some(rank) = rank else {
                 return html! { td.number.muted data-sort="" { "–" } };
             };
+            if rank.is_nan() {
+                return html! { td.number.muted data-sort="" { "?" } };
+            }
             let grade = SHADE_LIMITS.partition_point(|&worst| worst < rank);
             let order = rank.is_infinite().then_some("Infinity");
             html! { td class={ "number grade" (grade) } data-sort=[order] { (rank_in_words(rank)) } }
+        };
+        let unknown: BTreeSet<_> = (self.comparison.trials.iter())
+            .filter(|row| row.rank(self.comparison.metric).is_none())
+            .map(|row| (row.time, row.method.name(), row.case()))
+            .collect();
+        let median = |summary: &RankSummary, target: &str| {
+            let trial = (summary.time, summary.method.clone(), target.to_owned());
+            let median = summary.targets.get(target).copied();
+            median.or(unknown.contains(&trial).then_some(f64::NAN))
         };
         let view = |time| {
             let columns: Vec<_> = (self.methods.iter())
@@ -176,7 +201,7 @@ impl<'a> ComparisonPage<'a> {
                     } }
                     tbody { @for &target in &self.targets { tr {
                         th scope="row" { (target) }
-                        @for summary in &columns { (cell(summary.targets.get(target).copied())) }
+                        @for summary in &columns { (cell(median(summary, target))) }
                     } } }
                     tfoot { tr {
                         th scope="row" { "all trials" }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::VERDICTS;
+use super::{VERDICTS, runs};
 use crate::base::disk::IoContext;
 use crate::base::stored;
 use crate::bench::Error;
+use crate::bench::metric::Metric;
 use crate::bench::plan::{MANIFEST, PlanManifest};
 use crate::bench::record::{self, TrialRecord};
 use crate::bench::target::DEFAULT_SEED;
@@ -16,6 +17,8 @@ use crate::session::exploration;
 #[derive(Default)]
 pub struct ResultSearch {
     seen: BTreeSet<PathBuf>,
+    /// Whether the folders of `explain --out` count as results.
+    takes_runs: bool,
     pub records: Vec<TrialRecord>,
     /// The first result of the original RCABench, which has only `loc_uniq` and `loc_dup`.
     pub ranks_only: Option<PathBuf>,
@@ -25,6 +28,13 @@ pub struct ResultSearch {
 }
 
 impl ResultSearch {
+    pub fn with_runs() -> Self {
+        Self {
+            takes_runs: true,
+            ..Self::default()
+        }
+    }
+
     /// Collects the results in and below `folder`, unless it has been visited already.
     pub fn visit(&mut self, folder: &Path) -> Result<(), Error> {
         if !self.seen.insert(folder.to_owned()) {
@@ -44,6 +54,9 @@ impl ResultSearch {
             self.unfinished += planned.filter(|path| !TrialRecord::exists(path)).count();
         }
         let is_corpus = exploration::LAYOUT.at(folder).is_complete();
+        if is_corpus && self.takes_runs {
+            self.records.extend(runs::read(folder)?);
+        }
         let mut children = Vec::new();
         for entry in folder.read_dir().io_context("read", folder)? {
             let entry = entry.io_context("read", folder)?;
@@ -79,6 +92,7 @@ fn ranks_only_record(folder: &Path) -> Result<TrialRecord, Error> {
             fe: fe.to_string(),
             time,
             metrics: record::read_ranks(folder)?,
+            unknown: vec![Metric::LocTies, Metric::FunctionRank],
             augment_seconds: Some(time as f64),
             extract_seconds: seconds.map(f64::from),
             ..TrialRecord::default()

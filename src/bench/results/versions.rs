@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::base::digest::sha256;
 use crate::bench::Error;
 use crate::bench::record::TrialRecord;
-use crate::bench::scoring::{self, RecordedTruth, Rescored};
+use crate::bench::scoring::{self, LinesOrigin, RecordedTruth, Rescored};
 use crate::bench::target::{self, BuildIdentity, Catalog, Target};
 use crate::methods::external::ReleaseStamp;
 
@@ -46,7 +46,7 @@ pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
     let mut sources = HashMap::new();
     for record in records {
         let recorded = record.build.as_ref().map(|build| build.source.clone());
-        record.source = recorded.or_else(|| {
+        record.source = record.own_digest().cloned().or(recorded).or_else(|| {
             let program = record.provenance.as_ref()?.program.first()?;
             let source = sources.entry((record.target.clone(), program.clone()));
             let source = source.or_insert_with_key(|(id, program)| {
@@ -59,10 +59,12 @@ pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
     }
 }
 
-/// Scores the results of each source against its current accepted lines, and returns those lines.
+/// Scores the results of each source against the lines that are `given` for it, or else against its
+/// current accepted lines, and returns those lines.
 pub fn score_by_source(
     records: &mut [TrialRecord],
     catalog: &Catalog,
+    given: &BTreeMap<SourceId, RecordedTruth>,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<SourceId, RecordedTruth>, Error> {
     let mut groups: BTreeMap<SourceId, Vec<&mut TrialRecord>> = BTreeMap::new();
@@ -75,16 +77,27 @@ pub fn score_by_source(
     for (source, mut group) in groups {
         let (id, digest) = &source;
         let recorded = group.iter().filter_map(|record| record.accepted.as_ref());
-        let newest = recorded.max_by_key(|accepted| accepted.read_ms);
-        let candidates = candidate_lines(id, newest, catalog)?;
+        let is_targets = |accepted: &RecordedTruth| accepted.origin == LinesOrigin::Target;
+        let newest = recorded.max_by_key(|accepted| (is_targets(accepted), accepted.read_ms));
+        // The lines of `explain --truth` hold, unless other results need those of the target.
+        let has_own_lines = group.iter().all(|record| {
+            record.own_digest().is_some() || record.accepted.iter().any(|own| !is_targets(own))
+        });
+        let candidates = match has_own_lines {
+            true => Vec::new(),
+            false => candidate_lines(id, newest, catalog)?,
+        };
         let fitting = candidates.iter().find(|(source, _)| source == digest);
-        let accepted = (fitting.map(|(_, lines)| lines))
-            .or(newest.filter(|_| !digest.is_empty()))
-            .cloned();
+        let usual = (fitting.map(|(_, lines)| lines)).or(newest.filter(|_| !digest.is_empty()));
+        // Older results keep their baselines if the given lines turn out to be the usual ones.
+        let given = given.get(&source);
+        let other = given.filter(|given| usual.is_none_or(|usual| !usual.has_lines_of(given)));
+        let accepted = other.or(usual).cloned();
         if let Some(accepted) = &accepted {
             score_against(accepted, id, &mut group, warnings)?;
         }
         if let Some((_, lines)) = candidates.first().filter(|(source, _)| source != digest)
+            && given.is_none()
             && group.iter().any(|record| lines.may_differ_for(record))
         {
             let why = match digest.is_empty() {
@@ -112,10 +125,14 @@ fn score_against(
     warnings: &mut Vec<String>,
 ) -> Result<(), Error> {
     let records = group.iter_mut().map(|record| &mut **record);
-    let due = records.filter(|record| accepted.may_differ_for(record));
+    let due = records.filter(|record| {
+        accepted.may_differ_for(record) || record.run.is_some() || record.metrics.loc_near.is_none()
+    });
     let outcomes = scoring::rescore(id, accepted, due.collect())?;
     let count = |holds: fn(&Rescored) -> bool| outcomes.iter().filter(|&each| holds(each)).count();
-    if let changed @ 1.. = count(|outcome| outcome.has_other_lines) {
+    if let changed @ 1.. = count(|outcome| outcome.has_other_lines)
+        && accepted.origin != LinesOrigin::Report
+    {
         let lines = accepted.lines.join(", ");
         warnings.push(format!(
             "the accepted lines of {id} have changed to {lines}, so {changed} of its rankings were scored again"
@@ -131,7 +148,8 @@ fn score_against(
     }
     if has_lost_baselines {
         warnings.push(format!(
-            "the baselines that an older release stored for {id} cannot be scored again, and are left out"
+            "the baselines that an older release stored for {id} cannot be scored again, and are left \
+             out; `rcabench run --fe Stack` makes them anew"
         ));
     }
     if let unsure @ 1.. = count(|outcome| outcome.lacks_functions) {

@@ -56,6 +56,14 @@ pub fn rank_in_words(rank: f64) -> String {
     }
 }
 
+/// Names a time limit, which is 0 for the runs that have none.
+pub fn time_in_words(seconds: u64) -> String {
+    match seconds {
+        0 => "untimed".to_owned(),
+        _ => format!("{seconds} s"),
+    }
+}
+
 pub struct Series {
     pub name: String,
     pub class: String,
@@ -86,14 +94,14 @@ pub fn rank_against_time(title: &str, axis: RankAxis, times: &[u64], series: &[S
                 text x="13%" y=(y(position) + 4.0) text-anchor="end" { (label) }
             }
             @for &time in times.iter().rev().step_by(times.len().div_ceil(MAX_TICKS).max(1)) {
-                text x=(x(time)) y=(height - 4.0) text-anchor="middle" { (time) " s" }
+                text x=(x(time)) y=(height - 4.0) text-anchor="middle" { (time_in_words(time)) }
             }
             @for curve in series {
                 @let y = |rank: f64| y(axis.position(rank)) + curve.shift;
                 g class=(curve.class) {
                     title {
                         (curve.name)
-                        @for &(time, rank) in &curve.points { "\n" (time) " s: " (rank_in_words(rank)) }
+                        @for &(time, rank) in &curve.points { "\n" (time_in_words(time)) ": " (rank_in_words(rank)) }
                     }
                     @for (&(time, _), &[low, high]) in curve.points.iter().zip(&curve.intervals) {
                         line.interval x1=(x(time)) x2=(x(time)) y1=(y(low)) y2=(y(high)) {}

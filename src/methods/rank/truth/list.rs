@@ -11,12 +11,30 @@ const DELIMITERS: [char; 3] = [',', ';', '\t'];
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 const BULLETS: [&str; 2] = ["- ", "* "];
 
-/// Parses one location a line, or the rows of a table if one of the first lines is its header.
+/// An accepted line, after the target that it is for if a table has a column of those.
+pub type TruthRow = (Option<String>, AcceptedLine);
+
+/// The layout of a table of accepted lines.
+struct TruthHeader {
+    delimiter: u8,
+    /// The [`location_columns`].
+    columns: Vec<usize>,
+    target: Option<usize>,
+}
+
 pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
+    Ok(parse_rows(text)?
+        .into_iter()
+        .map(|(_, line)| line)
+        .collect())
+}
+
+/// Parses one location a line, or the rows of a table if one of the first lines is its header.
+pub fn parse_rows(text: &str) -> Result<Vec<TruthRow>, Error> {
     let mut top = text.lines().take(LAST_HEADER_LINE).enumerate();
     let header = top.find_map(|(index, line)| Some((index, parse_header(line)?)));
     let mut locations = Vec::new();
-    let mut add = |number: usize, typed: &str| {
+    let mut add = |number: usize, typed: &str, target: Option<&str>| {
         let typed = without_comment(typed);
         if typed.chars().all(is_separator) {
             return Ok(());
@@ -24,10 +42,11 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
         if locations.len() == MAX_LOCATIONS {
             return Err(Error::TooMany);
         }
-        locations.push(parse_location(typed).ok_or_else(|| Error::Malformed {
+        let location = parse_location(typed).ok_or_else(|| Error::Malformed {
             number,
             text: typed.chars().take(80).collect(),
-        })?);
+        })?;
+        locations.push((target.map(str::to_owned), location));
         Ok(())
     };
     let lines_above_header = header.as_ref().map_or(usize::MAX, |(index, _)| *index);
@@ -35,29 +54,36 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
         // `sep=;` is Excel's line that declares the delimiter.
         let is_title = header.is_some() && parse_location(without_comment(line)).is_none();
         if !is_title && !line.starts_with("sep=") {
-            add(number, line)?;
+            add(number, line, None)?;
         }
     }
-    if let Some((index, (delimiter, columns))) = header {
+    if let Some((index, header)) = header {
         let below = text.splitn(index + 2, '\n').nth(index + 1);
-        for row in table::rows(below.unwrap_or_default(), delimiter) {
+        for row in table::rows(below.unwrap_or_default(), header.delimiter) {
             if !row.cell(0).is_some_and(|first| first.starts_with('#')) {
                 let cell = |&column: &usize| row.cell(column).unwrap_or_default();
-                let cells = Vec::from_iter(columns.iter().map(cell));
-                add(index + 1 + row.line, &cells.join(","))?;
+                let cells = Vec::from_iter(header.columns.iter().map(cell));
+                let target = header.target.and_then(|column| row.cell(column));
+                add(index + 1 + row.line, &cells.join(","), target)?;
             }
         }
     }
-    Ok(locations)
+    match locations.is_empty() {
+        true => Err(Error::Empty),
+        false => Ok(locations),
+    }
 }
 
-/// Returns the delimiter and the [`location_columns`], if `line` is the header of a table.
-fn parse_header(line: &str) -> Option<(u8, Vec<usize>)> {
+fn parse_header(line: &str) -> Option<TruthHeader> {
     if parse_location(without_comment(line)).is_some() {
         return None;
     }
     let (delimiter, header) = table::find_row(line, |row| location_columns(row).is_some())?;
-    Some((delimiter, location_columns(&header)?))
+    Some(TruthHeader {
+        delimiter,
+        columns: location_columns(&header)?,
+        target: header.column(&["target", "targetid"]),
+    })
 }
 
 /// Returns the columns of the file and the line, or the one that holds both, if `row` is a header.

@@ -76,6 +76,11 @@ fn parts_from_end(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+fn read_with<T>(path: &Path, parse: fn(&str) -> Result<T, Error>) -> Result<T, Error> {
+    let text = text::read(path, text::HANDWRITTEN_MIB).io_context("read", path)?;
+    parse(&text).map_err(|cause| Error::InFile(path.to_owned(), Box::new(cause)))
+}
+
 /// A function, as its file and name: static functions of different files may share a name.
 pub(super) type FunctionKey = (Arc<str>, Arc<str>);
 
@@ -94,19 +99,19 @@ pub struct GroundTruth {
 impl GroundTruth {
     /// Reads one location a line, or a table with a header. `#` starts a comment.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let locations = list::parse(text)?;
-        if locations.is_empty() {
-            return Err(Error::Empty);
-        }
         Ok(Self {
-            locations,
+            locations: list::parse(text)?,
             functions: BTreeSet::new(),
         })
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = text::read(path, text::HANDWRITTEN_MIB).io_context("read", path)?;
-        Self::parse(&text).map_err(|cause| Error::InFile(path.to_owned(), Box::new(cause)))
+        read_with(path, Self::parse)
+    }
+
+    /// Reads a file as [`read`](Self::read) does, and keeps the `target` column of a table.
+    pub fn read_rows(path: &Path) -> Result<Vec<list::TruthRow>, Error> {
+        read_with(path, list::parse_rows)
     }
 
     pub fn locations(&self) -> &[AcceptedLine] {

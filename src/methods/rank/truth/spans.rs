@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::GroundTruth;
+use super::{AcceptedLine, GroundTruth};
 use crate::program::{Program, SourceLine};
 
 /// For each file, the function of each line that has code.
@@ -49,6 +49,10 @@ impl FunctionSpan {
         }
         spans
     }
+
+    pub fn holds(&self, place: &AcceptedLine) -> bool {
+        (self.first..=self.last).contains(&place.line) && place.is_in(&self.file)
+    }
 }
 
 impl GroundTruth {
@@ -56,9 +60,7 @@ impl GroundTruth {
     /// function whose code surrounds it.
     pub fn locate_in(&mut self, spans: &[FunctionSpan]) {
         for span in spans {
-            let lines = span.first..=span.last;
-            let mut locations = self.locations.iter();
-            if locations.any(|place| lines.contains(&place.line) && place.is_in(&span.file)) {
+            if self.locations.iter().any(|place| span.holds(place)) {
                 (self.functions).insert((span.file.clone(), span.function.clone()));
             }
         }
