@@ -17,6 +17,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ("explain", &[
         ("A program built with: cc -g -fsanitize=address", "rcabench explain -i crash -- ./program @@"),
         ("One that reads standard input; keep the run for check-fix", "rcabench explain -i crash --time 20 --out run -- ./program"),
+        ("Rank from a fuzzer's folder as it is", "rcabench explain --corpus findings --fe AuroraFE -- ./program @@"),
+        ("Only make inputs, for a later --corpus made", "rcabench explain -i crash --da AFLcem --no-rank --out made -- ./program @@"),
         ("A bundled bug, as a page", "rcabench explain --target lua_cve-2019-6706 --format html > lua.html"),
     ]),
     ("triage", &[

@@ -18,32 +18,36 @@ use crate::console;
 use crate::engine::exec::{self, MAX_INPUT};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{Extractor, augment};
+use crate::report::corpus::CorpusReport;
 use crate::report::{html, json, sarif};
-use crate::session::exploration::Exploration;
+use crate::session::exploration::{Exploration, is_stored_run};
 use crate::session::{Case, Config, DEFAULT_TIME, Destination};
+use crate::triage::{self, corpus::InputFolders};
 use crate::workflow;
-use crate::workflow::explain::ExplainJob;
+use crate::workflow::explain::{ExplainJob, GivenInputs};
 
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("crash").required(true).multiple(true),
     override_usage = "rcabench explain [OPTIONS] -i CRASH -- PROGRAM [ARGS]...\n       \
+                      rcabench explain [OPTIONS] --corpus DIR -- PROGRAM [ARGS]...\n       \
                       rcabench explain [OPTIONS] --target ID"
 )]
 pub struct ExplainArgs {
-    /// An input that crashes the program
+    /// An input that crashes the program [default with --corpus: one with the commonest crash]
     #[arg(short, long, value_name = "CRASH", group = "crash")]
     input: Option<PathBuf>,
     /// A bundled bug to fetch, build and analyse (see `rcabench target list`)
     #[arg(long, value_name = "ID", group = "crash", conflicts_with = "command")]
     target: Option<String>,
     /// Which of the target's crashing inputs to start from
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["input", "corpus", "command"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["input", "command"])]
     seed: Option<String>,
-    /// Rank from the inputs of an earlier run instead of exploring
+    /// Rank from these inputs instead of exploring: the output of AFL++, libFuzzer or honggfuzz, an
+    /// earlier run, or any folder. Repeatable
     #[arg(long, value_name = "DIR", group = "crash")]
-    #[arg(conflicts_with_all = ["input", "da", "execs", "rng_seed"])]
-    corpus: Option<PathBuf>,
+    #[arg(conflicts_with_all = ["da", "execs", "rng_seed"])]
+    corpus: Vec<PathBuf>,
     /// The limit on the whole analysis [default: 60, or none with --execs]
     #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
     time: Option<Duration>,
@@ -59,6 +63,9 @@ pub struct ExplainArgs {
     /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
     #[arg(long, value_name = "METHOD")]
     fe: Option<String>,
+    /// Only make the inputs and keep them in --out, for a later --corpus with any --fe
+    #[arg(long, requires = "out", conflicts_with_all = ["fe", "top", "truth"])]
+    no_rank: bool,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
@@ -84,16 +91,19 @@ pub struct ExplainArgs {
 }
 
 pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
-    if args.target.is_none() && args.command.is_empty() {
-        let example = "rcabench explain -i crash -- ./program @@";
-        return Err(WrongUsage(format!("name the program after `--`, as in: {example}")).into());
-    }
-    let source = args.input.as_deref().or(args.corpus.as_deref());
-    let destination = Destination::claim(args.out.clone(), args.overwrite, source)?;
-    let result = args.job(targets_dirs)?.run(&destination)?;
+    args.check().map_err(WrongUsage)?;
+    let sources = Vec::from_iter(args.input.iter().chain(&args.corpus).cloned());
+    let destination = Destination::claim(args.out.clone(), args.overwrite, sources)?;
+    // The exit status depends on the inner error.
+    let result = match args.job(targets_dirs)?.run(&destination) {
+        Err(triage::Error::Session(error)) => return Err(error.into()),
+        Err(triage::Error::Exec(error)) => return Err(error.into()),
+        result => result?,
+    };
     let (explanation, top) = (&result.explanation, args.top as usize);
     print(&match args.format {
         ReportFormat::Text => result.text,
+        ReportFormat::Json if args.no_rank => json(&CorpusReport::new(explanation)),
         ReportFormat::Json => json(explanation),
         ReportFormat::Sarif => sarif::explanation(explanation, top),
         ReportFormat::Html => html::crash::explanation(explanation, top),
@@ -105,6 +115,46 @@ pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
 }
 
 impl ExplainArgs {
+    /// Refuses the combinations of flags that clap cannot.
+    fn check(&self) -> Result<(), String> {
+        if self.target.is_none() && self.command.is_empty() {
+            let example = "rcabench explain -i crash -- ./program @@";
+            return Err(format!("name the program after `--`, as in: {example}"));
+        }
+        if self.no_rank && matches!(self.format, ReportFormat::Sarif | ReportFormat::Html) {
+            return Err("with --no-rank, the formats are text and json".to_owned());
+        }
+        let out = self.out.as_ref().and_then(|out| out.canonicalize().ok());
+        let is_out = |folder: &&PathBuf| out.is_some() && folder.canonicalize().ok() == out;
+        match self.corpus.iter().find(is_out) {
+            Some(folder) if !is_stored_run(folder) => Err(format!(
+                "{} is a folder of inputs, which is never changed; give --out another",
+                folder.display()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Opens the folders of `--corpus`. One stored run keeps its seed and its labels, unless a flag
+    /// picks the crash. All other files are to be labelled.
+    fn given_inputs(&self) -> Result<GivenInputs<'_>> {
+        let is_picked = self.input.is_some() || self.seed.is_some();
+        Ok(match &self.corpus[..] {
+            [] => GivenInputs::None,
+            [run] if !is_picked && is_stored_run(run) => {
+                GivenInputs::Stored(Exploration::load_or_recover(run)?.into(), run)
+            }
+            folders => {
+                let program = self.command.first().map(Path::new);
+                let excluded = Vec::from_iter(self.out.as_deref().into_iter().chain(program));
+                GivenInputs::Folders {
+                    inputs: InputFolders::scan(folders, &excluded, console::monitor())?,
+                    seed_path: self.input.clone(),
+                }
+            }
+        })
+    }
+
     /// Reads all that the flags name. A target is built last, so that a mistake shows at once.
     fn job(&self, targets_dirs: &[PathBuf]) -> Result<ExplainJob<'_>> {
         let config = Config {
@@ -114,11 +164,10 @@ impl ExplainArgs {
             ..self.external.choose(&self.da, self.fe.as_deref())?
         };
         let mut truth = self.truth.as_deref().map(GroundTruth::read).transpose()?;
-        let corpus = self.corpus.as_deref();
-        let stored = corpus.map(Exploration::load_or_recover).transpose()?;
-        let seed = match &stored {
-            Some(stored) => Some(stored.seed().to_vec()),
-            None => self.input.as_deref().map(read_input).transpose()?,
+        let mut given = self.given_inputs()?;
+        let seed = match &given {
+            GivenInputs::Stored(stored, _) => Some(stored.seed().to_vec()),
+            _ => self.input.as_deref().map(read_input).transpose()?,
         };
         let case = if let Some(id) = &self.target {
             let catalog = Catalog::open(targets_dirs)?;
@@ -128,6 +177,9 @@ impl ExplainArgs {
                 None => {
                     let name = self.seed.as_deref().unwrap_or(DEFAULT_SEED);
                     let name = target.find_seed_name(name)?;
+                    if let GivenInputs::Folders { seed_path, .. } = &mut given {
+                        *seed_path = Some(Path::new(id).join("seeds").join(&name));
+                    }
                     (target.seed(Some(&name))?, Some(name))
                 }
             };
@@ -148,10 +200,14 @@ impl ExplainArgs {
             // The program may look at the extension of its input file.
             let extension = self.input.as_deref().and_then(Path::extension);
             let name = extension.map(|suffix| Path::new("input").with_extension(suffix).into());
-            let recorded_name = || stored.as_ref()?.provenance()?.input_file();
+            let recorded_name = || match &given {
+                GivenInputs::None => None,
+                GivenInputs::Stored(stored, _) => stored.provenance()?.input_file(),
+                GivenInputs::Folders { inputs, .. } => inputs.recorded_input_name.clone(),
+            };
             Case {
                 command: workflow::command(&self.command, name.or_else(recorded_name)),
-                seed: seed.context("no crashing input was given")?,
+                seed: seed.unwrap_or_default(),
                 ..Case::default()
             }
         };
@@ -161,7 +217,8 @@ impl ExplainArgs {
             case,
             config,
             options,
-            stored: stored.zip(corpus),
+            given,
+            ranks: !self.no_rank,
             truth,
             top: self.top as usize,
         })

@@ -21,7 +21,9 @@ use crate::session::exploration;
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("method").required(true).multiple(true),
-    after_help = "RCABench's spellings, such as --da_output, work too."
+    after_help = "RCABench's spellings, such as --da_output, work too.\n\
+                  On a program of your own, `rcabench explain --no-rank` runs an augmentation \
+                  alone,\nand `rcabench explain --corpus` an extraction."
 )]
 pub struct RunArgs {
     /// The augmentation; without it, the corpus in --da-output is used

@@ -2,6 +2,7 @@
 //! the tables and page parts from which the benchmark and scenarios build their reports.
 
 pub mod check_fix;
+pub mod corpus;
 pub mod html;
 mod input;
 pub mod sarif;

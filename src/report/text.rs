@@ -1,7 +1,7 @@
 //! Renders an explanation for a terminal.
 
 use super::sources::Sources;
-use super::{count, input, terminal, top_ranked};
+use super::{corpus, count, input, terminal, top_ranked};
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::session::{Explanation, RankedLine};
@@ -29,7 +29,9 @@ impl<'a> TextReport<'a> {
         let shown = top_ranked(explanation, top);
         let chain = shown.iter().take(1).flat_map(|first| &first.suspect.chain);
         let roles = explanation.evidence.landmarks.iter().chain(chain);
+        let other_crashes = corpus::mentioned(explanation);
         let mentioned = (place.iter())
+            .chain(&other_crashes)
             .chain(roles.map(|role| &role.line))
             .chain(callers.iter().take(CALLERS_SHOWN))
             .chain(shown.iter().map(|location| &location.suspect.line));
@@ -56,6 +58,7 @@ impl<'a> TextReport<'a> {
             lines.extend(input::lines(input));
             lines.push(String::new());
         }
+        lines.extend(corpus::other_crashes(self.explanation, &self.sources));
         lines.extend(self.footer());
         terminal::join(&lines)
     }
@@ -122,20 +125,7 @@ impl<'a> TextReport<'a> {
                 None => "Known root cause: not ranked.".to_owned(),
             });
         }
-        if let (Some(method), Some(rng_seed)) = (methods.augmentation, methods.rng_seed) {
-            let discarded = [
-                (stats.other_crashes, "crashed elsewhere"),
-                (stats.timeouts, "timed out"),
-                (stats.out_of_memory, "ran out of memory"),
-            ];
-            let discarded: String = (discarded.iter().filter(|(runs, _)| *runs > 0))
-                .map(|(runs, fate)| format!("; {runs} {fate}"))
-                .collect();
-            let (runs, seconds) = (count(stats.executions, "run"), stats.explore_seconds);
-            lines.push(format!(
-                "{method} made {runs} in {seconds:.1} s (--rng-seed {rng_seed}){discarded}."
-            ));
-        }
+        lines.extend(corpus::origin(self.explanation));
         let (extraction, passing) = (methods.extraction, count(stats.passing, "passing input"));
         lines.push(format!(
             "{extraction} ranked from {} crashing and {passing} in {:.1} s; {:.1} s in all.",

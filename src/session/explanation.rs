@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Session;
 use super::exploration::Exploration;
+use super::import::CorpusImport;
 use crate::failure::{self, FailureKind};
 use crate::methods::corpus::Label;
 use crate::methods::rank::evidence::Evidence;
@@ -19,7 +20,7 @@ const SCHEMA: u32 = 1;
 /// A crash, the ranked lines that may cause it, and how they were found.
 #[derive(Serialize)]
 pub struct Explanation {
-    schema: u32,
+    pub schema: u32,
     pub crash: CrashSummary,
     /// The whole ranking, with one entry for each source line.
     pub locations: Vec<RankedLine>,
@@ -33,6 +34,9 @@ pub struct Explanation {
     pub truth: Option<TruthScore>,
     pub methods: MethodsUsed,
     pub stats: AnalysisStats,
+    /// The account of the folders whose files were labelled, if any were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corpus: Option<CorpusImport>,
     pub interrupted: bool,
     /// The reasons to trust the ranking less, each with the next step.
     pub warnings: Vec<String>,
@@ -97,7 +101,8 @@ impl Explanation {
     ) -> Self {
         let subject = &session.subject;
         let origin = exploration.origin.as_ref().filter(|_| exploration.is_fresh);
-        let explored = origin.map(|origin| origin.stats).unwrap_or_default();
+        let labelled = exploration.import.as_ref().map(|import| import.stats);
+        let explored = (origin.map(|origin| origin.stats).or(labelled)).unwrap_or_default();
         let lines = ranking.lines().into_iter().zip(1..);
         let locations = lines.map(|(suspect, rank)| RankedLine { rank, suspect });
         Self {
@@ -126,6 +131,7 @@ impl Explanation {
                 extract_seconds: ranking_time.as_secs_f64(),
                 seconds: 0.0,
             },
+            corpus: exploration.import.clone(),
             interrupted: false,
             warnings: Vec::new(),
         }

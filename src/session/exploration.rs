@@ -1,11 +1,12 @@
 //! A corpus together with the record of how it was made, and the files of a stored run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Error;
+use super::import::CorpusImport;
 use super::provenance::Provenance;
 use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
@@ -13,6 +14,7 @@ use crate::methods::augment::Stats;
 use crate::methods::corpus::{Corpus, Entry};
 use crate::methods::external::{self, ReleaseStamp};
 
+pub const INPUTS_FOLDER: &str = "inputs";
 pub const JSON_REPORT: &str = "report.json";
 pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
@@ -31,7 +33,7 @@ const PROVENANCE_KEY: &str = "provenance";
 pub const LAYOUT: ResultLayout = ResultLayout::new(
     "result.json",
     &[
-        "inputs",
+        INPUTS_FOLDER,
         TIME_TAKEN_FILE,
         JSON_REPORT,
         HTML_REPORT,
@@ -47,6 +49,20 @@ pub fn is_runners_output(path: &Path) -> bool {
     path.ends_with(external::OUTPUT_FOLDER) && path.join(external::LOG_FILE).exists()
 }
 
+/// Returns `folder` or, if it holds no stored run, that of a killed analysis's last checkpoint.
+pub fn readable_run(folder: &Path) -> PathBuf {
+    let place = LAYOUT.at(folder);
+    let unfinished = place.unfinished().filter(|_| !place.is_complete());
+    unfinished.unwrap_or_else(|| folder.to_owned())
+}
+
+/// Returns whether `folder` holds a stored run or a checkpoint. The marker alone does not show
+/// that, since a folder of JSON inputs may have a file of its name.
+pub fn is_stored_run(folder: &Path) -> bool {
+    let run = readable_run(folder);
+    (LAYOUT.at(&run)).read(|| run.join(LAYOUT.marker).exists() && run.join(INPUTS_FOLDER).is_dir())
+}
+
 /// The inputs that a ranking is made from.
 pub struct Exploration {
     pub corpus: Corpus,
@@ -55,6 +71,8 @@ pub struct Exploration {
     pub seconds: f64,
     /// The augmentation that made the corpus. A checkpoint and another tool's corpus have none.
     pub origin: Option<CorpusOrigin>,
+    /// The account of the folders whose files this session labelled, if it did.
+    pub import: Option<CorpusImport>,
     /// Whether this session explored for the corpus, and did not load it.
     pub(super) is_fresh: bool,
     /// The provenance, if there is no `origin` to hold it.
@@ -122,16 +140,23 @@ impl Exploration {
             corpus,
             seconds: 0.0,
             origin: None,
+            import: None,
             is_fresh: false,
             bare_provenance: provenance,
         }
     }
 
+    /// Wraps a corpus that was made by running the files of some folders.
+    pub fn imported(corpus: Corpus, import: CorpusImport) -> Self {
+        Self {
+            import: Some(import),
+            ..Self::new(corpus, None)
+        }
+    }
+
     /// Loads the stored run in `folder` or, if it holds none, a killed analysis's last checkpoint.
     pub fn load_or_recover(folder: &Path) -> Result<Self, Error> {
-        let place = LAYOUT.at(folder);
-        let unfinished = place.unfinished().filter(|_| !place.is_complete());
-        Self::load(unfinished.as_deref().unwrap_or(folder))
+        Self::load(&readable_run(folder))
     }
 
     pub fn load(folder: &Path) -> Result<Self, Error> {

@@ -7,6 +7,7 @@
 mod error;
 mod explanation;
 pub mod exploration;
+pub mod import;
 mod labels;
 pub mod provenance;
 pub mod run_record;
@@ -20,8 +21,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use error::Error;
-pub use explanation::{CrashSummary, Explanation, RankedLine};
-pub use store::{Destination, RunWriter};
+pub use explanation::{AnalysisStats, CrashSummary, Explanation, MethodsUsed, RankedLine};
+pub use store::{CorpusSource, Destination, RunWriter};
 
 use crate::base::monitor::Monitor;
 use crate::engine::exec::{Command, Options, Subject};
@@ -41,6 +42,8 @@ pub const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// The share of the remaining time that goes to exploring. Ranking needs less, because it reruns
 /// only the inputs that were kept.
 const EXPLORATION_SHARE: f64 = 0.8;
+/// The share for exploring if nothing is ranked. The rest is for checking labels and saving.
+const UNRANKED_EXPLORATION_SHARE: f64 = 0.95;
 /// The share of the whole time after which ranking must end. The rest is for scoring and printing.
 const RANKING_END_SHARE: f64 = 0.97;
 const RANKING_TIME_AFTER_CANCEL: Duration = Duration::from_millis(1500);
@@ -91,6 +94,8 @@ pub struct Session {
     /// The seconds that the user asked for, which explored corpora record. The config has less if
     /// the caller keeps some for work of its own.
     pub time_asked: Option<u64>,
+    /// Whether [`run`](Self::run) goes on to rank lines, once it has a corpus.
+    pub ranks: bool,
     /// The command as it was given. Confirming the crash may have changed the subject's.
     command: Command,
     target: Option<TargetBuilds>,
@@ -104,8 +109,17 @@ pub struct Session {
 
 impl Session {
     /// Starts the clock, reads the program and confirms that the seed crashes it.
-    pub fn start(case: Case, config: Config, mut options: Options) -> Result<Self, Error> {
-        let start = Instant::now();
+    pub fn start(case: Case, config: Config, options: Options) -> Result<Self, Error> {
+        Self::start_at(Instant::now(), case, config, options)
+    }
+
+    /// Works as [`start`](Self::start) does, with a clock that has run since `start`.
+    pub fn start_at(
+        start: Instant,
+        case: Case,
+        config: Config,
+        mut options: Options,
+    ) -> Result<Self, Error> {
         options.deadline = config.time.map(|time| start + time);
         let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
         Ok(Self {
@@ -123,6 +137,7 @@ impl Session {
             command: subject.command().clone(),
             ranking_deadline: ranking_end.map(|time| start + time),
             provenance: None,
+            ranks: true,
             time_asked: None,
             target: None,
             seed_name: None,
@@ -175,8 +190,12 @@ impl Session {
             return Ok(self.without_origin(Corpus::from_seed(self.subject.seed())));
         }
         let left = (self.config.time).map(|time| time.saturating_sub(self.elapsed()));
+        let share = match self.ranks {
+            true => EXPLORATION_SHARE,
+            false => UNRANKED_EXPLORATION_SHARE,
+        };
         let budget = Budget {
-            time: left.map(|left| left.mul_f64(EXPLORATION_SHARE)),
+            time: left.map(|left| left.mul_f64(share)),
             executions: self.config.executions,
             rng_seed: (self.config.rng_seed).unwrap_or_else(provenance::fresh_rng_seed),
         };
@@ -264,6 +283,15 @@ impl Session {
         explanation.warnings = warnings::all(self, &explanation, out_of_time);
         explanation.stats.seconds = self.elapsed().as_secs_f64();
         Ok(explanation)
+    }
+
+    /// Returns an explanation that describes the crash and the corpus, and ranks no line.
+    fn summarise(&self, exploration: &Exploration) -> Explanation {
+        let mut summary = Explanation::new(self, exploration, &Ranking::default(), Duration::ZERO);
+        summary.interrupted = self.subject.monitor().is_cancelled();
+        summary.warnings = warnings::of_corpus(self, &summary);
+        summary.stats.seconds = self.elapsed().as_secs_f64();
+        summary
     }
 
     fn extraction(&self) -> Extractor {

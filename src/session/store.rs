@@ -78,39 +78,39 @@ fn announce_inputs(folder: &Path, monitor: &Monitor) {
 /// The folder for the stored run, if the user has named one. It is locked until this is dropped.
 pub struct Destination {
     pub folder: Option<PathBuf>,
-    /// The input or corpus that the analysis starts from.
-    source: Option<PathBuf>,
+    /// The input and the folders that the analysis starts from.
+    sources: Vec<PathBuf>,
     /// The temporary folder for the inputs of a cancelled analysis, if `folder` is absent or taken.
-    rescue: OnceCell<(PathBuf, Option<PrivacyGuard>)>,
+    rescue: OnceCell<(PathBuf, Vec<PrivacyGuard>)>,
     _lock: disk::Lock,
-    _privacy: Option<PrivacyGuard>,
+    _privacy: Vec<PrivacyGuard>,
 }
 
 impl Destination {
     /// Locks the folder and checks that it may be written, before any work is spent. What is stored
-    /// will be as private as `source`, the input or corpus that the analysis starts from.
+    /// will be as private as all the `sources` that the analysis starts from.
     pub fn claim(
         folder: Option<PathBuf>,
         overwrite: bool,
-        source: Option<&Path>,
+        sources: Vec<PathBuf>,
     ) -> Result<Self, Error> {
-        let _privacy = (source.zip(folder.as_ref())).map(|(from, to)| keep_as_private_as(from, to));
+        let _privacy = (folder.as_deref()).map_or_else(Vec::new, |to| keep_private(&sources, to));
         let _lock = disk::lock(folder.as_slice())?;
         if let Some(folder) = &folder {
             LAYOUT.at(folder).check_writable(overwrite)?;
         }
         Ok(Self {
             folder,
-            source: source.map(Path::to_owned),
+            sources,
             rescue: OnceCell::new(),
             _lock,
             _privacy,
         })
     }
 
-    /// Makes `folder` the rescue folder, as private as `source`, and returns it.
+    /// Makes `folder` the rescue folder, as private as the sources, and returns it.
     fn rescue_to(&self, folder: PathBuf) -> &Path {
-        let privacy = (self.source.as_ref()).map(|source| keep_as_private_as(source, &folder));
+        let privacy = keep_private(&self.sources, &folder);
         &self.rescue.get_or_init(|| (folder, privacy)).0
     }
 
@@ -122,31 +122,50 @@ impl Destination {
     }
 }
 
+fn keep_private(sources: &[PathBuf], folder: &Path) -> Vec<PrivacyGuard> {
+    Vec::from_iter((sources.iter()).map(|source| keep_as_private_as(source, folder)))
+}
+
+/// Where a session gets its corpus.
+pub enum CorpusSource<'a> {
+    Explore,
+    /// The corpus of the stored run in a folder, whose labels may not hold for this program.
+    Stored(Exploration, &'a Path),
+    /// A corpus that has just been labelled with this program.
+    Labelled(Exploration),
+}
+
 /// The writer of the stored run, if one is wanted. If it could not begin, the error is held back
 /// until the user has been given the report.
 type PendingRun<'a> = Option<Result<RunWriter<'a>, Error>>;
 
 impl Session {
     /// Runs all the steps that follow [`start`](Self::start): it explores, unless it is given a
-    /// `stored` corpus with its folder, and then ranks and scores. The inputs are saved on the way.
+    /// corpus, and then ranks and scores if it [`ranks`](Self::ranks). Inputs are saved on the way.
     /// The caller adds the reports to the returned writer, and commits it.
     pub fn run<'a>(
         &mut self,
-        mut stored: Option<(Exploration, &Path)>,
+        mut source: CorpusSource<'_>,
         truth: Option<GroundTruth>,
         destination: &'a Destination,
     ) -> Result<(Exploration, Explanation, PendingRun<'a>), Error> {
         let monitor = self.subject.monitor().clone();
-        if let Some((stored, folder)) = &mut stored {
+        if let CorpusSource::Stored(stored, folder) = &mut source {
             self.adopt(stored, folder)?;
         }
         if destination.folder.is_some() {
             self.describe()?;
         }
         let mut run = destination.folder.as_deref().map(RunWriter::begin);
-        let mut exploration = match stored {
-            Some((stored, _)) => stored,
-            None => self.explore_and_checkpoint(run.iter_mut().flatten().next())?,
+        let mut exploration = match source {
+            CorpusSource::Stored(stored, _) => stored,
+            CorpusSource::Labelled(labelled) => Exploration {
+                bare_provenance: self.provenance.clone(),
+                ..labelled
+            },
+            CorpusSource::Explore => {
+                self.explore_and_checkpoint(run.iter_mut().flatten().next())?
+            }
         };
         (run.iter_mut().flatten()).for_each(|writer| writer.save(&exploration));
 
@@ -160,7 +179,10 @@ impl Session {
             announce_inputs(writer.folder, &monitor);
             writer.is_announced = true;
         }
-        let explained = self.explain(&exploration, truth);
+        let explained = match self.ranks {
+            true => self.explain(&exploration, truth),
+            false => Ok(self.summarise(&exploration)),
+        };
         self.rescue(&monitor, &mut exploration, destination, &mut run);
         match explained {
             Ok(explanation) => Ok((exploration, explanation, run)),

@@ -1,7 +1,7 @@
 //! Finds the reasons to trust a ranking less, whichever method made it. Each names the next step.
 
 use super::Session;
-use super::explanation::{AnalysisStats, Explanation};
+use super::explanation::Explanation;
 use crate::engine::exec::{Reproduction, Subject};
 
 /// The number of lines at the top score beyond which their order says little.
@@ -18,11 +18,18 @@ pub fn all(session: &Session, explanation: &Explanation, out_of_time: bool) -> V
             warnings.push(late.to_owned());
         }
         warnings.extend(weak_comparison(explanation));
-        warnings.extend(exceeded_limits(&explanation.stats));
+        warnings.extend(exceeded_limits(explanation));
     }
     warnings.extend(flakiness(&session.subject));
     warnings.extend(explanation.evidence.doubts.iter().cloned());
     warnings
+}
+
+/// Returns the warnings that hold for a corpus, whatever will rank it.
+pub fn of_corpus(session: &Session, summary: &Explanation) -> Vec<String> {
+    let lack = no_passing_input(summary).or_else(|| no_other_crashing_input(summary));
+    let warnings = lack.into_iter().chain(exceeded_limits(summary));
+    warnings.chain(flakiness(&session.subject)).collect()
 }
 
 /// Warns of the gravest thing that the comparison of crashing and passing runs lacked.
@@ -30,35 +37,67 @@ fn weak_comparison(explanation: &Explanation) -> Option<String> {
     let scores = || explanation.locations.iter().map(|line| line.suspect.score);
     let top = scores().next();
     let tied = scores().take_while(|&score| Some(score) == top).count();
-    let warning = if explanation.stats.passing == 0 {
-        "no passing input was found, so there is nothing to compare the crash with and the \
-         ranking is a guess. Check that the program reads this input (@@ stands for its path; \
-         without @@ it goes to standard input) and that some input runs cleanly; then raise --time"
-    } else if top.is_none() {
+    let unranked = top.is_none().then(|| {
         "no line tells the crashing runs from the passing ones; raise --time, or try another --fe \
          (see `rcabench method list`)"
-    } else if explanation.stats.crashing == 1 {
-        "no other crashing input was found, so lines that this input merely happens to run may \
-         rank high; raise --time, or try another --da (see `rcabench method list`)"
-    } else if tied > MAX_USEFUL_TIE {
-        &format!(
+            .to_owned()
+    });
+    let tie = (tied > MAX_USEFUL_TIE).then(|| {
+        format!(
             "{tied} lines share the top score, so their order says little; raise --time, or try \
              another --fe (see `rcabench method list`)"
         )
-    } else {
-        return None;
+    });
+    let graver = no_passing_input(explanation).or(unranked);
+    graver.or(no_other_crashing_input(explanation)).or(tie)
+}
+
+fn no_passing_input(explanation: &Explanation) -> Option<String> {
+    let advice = match &explanation.corpus {
+        Some(import) => &format!(
+            "Add a folder of passing inputs with another --corpus, such as the queue of a run of \
+             afl-fuzz without -C. Or make some: drop --corpus, and give -i {}",
+            import.quoted_seed()
+        ),
+        None => {
+            "Check that the program reads this input (@@ stands for its path; without @@ it goes \
+             to standard input) and that some input runs cleanly; then raise --time"
+        }
     };
-    Some(warning.to_owned())
+    (explanation.stats.passing == 0).then(|| {
+        format!(
+            "no passing input was found, so there is nothing to compare the crash with and the \
+             ranking is a guess. {advice}"
+        )
+    })
+}
+
+fn no_other_crashing_input(explanation: &Explanation) -> Option<String> {
+    let advice = match &explanation.corpus {
+        Some(import) => &format!(
+            "add more with another --corpus, or make some: drop --corpus, and give -i {}",
+            import.quoted_seed()
+        ),
+        None => "raise --time, or try another --da (see `rcabench method list`)",
+    };
+    (explanation.stats.crashing == 1).then(|| {
+        format!(
+            "no other crashing input was found, so lines that this input merely happens to run may \
+             rank high; {advice}"
+        )
+    })
 }
 
 /// Warns of each limit that over a quarter of the runs exceeded.
-fn exceeded_limits(stats: &AnalysisStats) -> impl Iterator<Item = String> {
-    let all = stats.executions;
+fn exceeded_limits(explanation: &Explanation) -> impl Iterator<Item = String> {
+    let stats = &explanation.stats;
+    // Labelling a folder warns of every file that it leaves out.
+    let (all, is_explored) = (stats.executions, explanation.corpus.is_none());
     let losses = [
         (stats.timeouts, "timed out", "--timeout"),
         (stats.out_of_memory, "ran out of memory", "--memory-limit"),
     ];
-    let common = (losses.into_iter()).filter(move |(count, ..)| count * 4 > all);
+    let common = (losses.into_iter()).filter(move |(count, ..)| is_explored && count * 4 > all);
     common.map(move |(count, reason, flag)| {
         format!("{count} of {all} runs {reason} and were left out; raise {flag}")
     })

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Error;
+use super::{Error, GROUPS, LAYOUT};
 use crate::base::disk::{IoContext, IoError};
 use crate::engine::exec::MAX_INPUT;
+use crate::session::exploration::{self, INPUTS_FOLDER};
 
 pub const MAX_FILES: usize = 200_000;
 
@@ -25,11 +27,20 @@ pub enum FindingKind {
     Unlabelled,
 }
 
+/// Whether the files of AFL's queue are wanted. They pass, unless AFL explored a crash with `-C`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum QueuePolicy {
+    Ignore,
+    Include,
+}
+
 #[derive(Debug)]
 pub struct Finding {
     pub path: PathBuf,
     pub kind: FindingKind,
     pub length: u64,
+    /// The file's bytes, if they are held in memory.
+    pub contents: Option<Arc<[u8]>>,
 }
 
 /// The files of a folder, sorted into those to run and those to leave out.
@@ -47,10 +58,15 @@ pub struct Findings {
 
 impl Finding {
     pub fn read(&self) -> Result<Vec<u8>, Error> {
+        match &self.contents {
+            Some(contents) => Ok(contents.to_vec()),
+            None => Ok(self.read_file().io_context("read", &self.path)?),
+        }
+    }
+
+    pub(super) fn read_file(&self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        File::open(&self.path)
-            .and_then(|file| file.take(MAX_INPUT as u64).read_to_end(&mut bytes))
-            .io_context("read", &self.path)?;
+        (File::open(&self.path)?.take(MAX_INPUT as u64)).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -74,7 +90,7 @@ impl Finding {
 
 impl Findings {
     /// Walks `folder`, leaving out the paths `excluded`: the program and our output folder.
-    pub fn scan(folder: &Path, excluded: &[&Path]) -> Result<Self, Error> {
+    pub fn scan(folder: &Path, excluded: &[&Path], queue: QueuePolicy) -> Result<Self, Error> {
         if !folder.metadata().io_context("read", folder)?.is_dir() {
             return Err(Error::NotAFolder(folder.to_owned()));
         }
@@ -82,7 +98,7 @@ impl Findings {
         let excluded: Vec<_> = excluded.iter().filter_map(|path| file_id(path)).collect();
         let mut pending = vec![(folder.to_owned(), Some(FindingKind::Unlabelled))];
         while let Some((path, kind)) = pending.pop() {
-            match findings.visit(&path, kind, &excluded) {
+            match findings.visit(&path, kind, &excluded, queue) {
                 Ok(folders) => pending.extend(folders),
                 Err(error) if path == folder => {
                     return Err(IoError::new("read", folder, error).into());
@@ -105,6 +121,13 @@ impl Findings {
         Ok(findings)
     }
 
+    /// Adds the files of another folder after these.
+    pub fn extend(&mut self, other: Self) {
+        self.inputs.extend(other.inputs);
+        self.skipped.extend(other.skipped);
+        self.ignored.extend(other.ignored);
+    }
+
     /// Returns the [`Finding::input_name`] that more than half of the inputs share, if any.
     pub fn input_name(&self) -> Option<OsString> {
         let labelled = (self.inputs.iter()).filter(|input| input.kind != FindingKind::Unlabelled);
@@ -116,17 +139,19 @@ impl Findings {
         commonest.clone().filter(|_| 2 * agreeing > names.len())
     }
 
-    /// Adds a folder's files and returns its subfolders. `kind` is `None` within AFL's queue.
+    /// Adds a folder's files and returns its subfolders. `kind` is `None` within an ignored queue.
     fn visit(
         &mut self,
         folder: &Path,
         kind: Option<FindingKind>,
         excluded: &[(u64, u64)],
+        queue: QueuePolicy,
     ) -> io::Result<Vec<(PathBuf, Option<FindingKind>)>> {
         let is_afl = folder.join("fuzzer_stats").is_file()
             || folder.join("queue").is_dir() && folder.join("crashes").is_dir();
         self.from_fuzzer |= is_afl;
         let is_afl_state = |name: &str| AFL_STATE_FILES.split(' ').any(|record| record == name);
+        let own_records = own_records(folder);
         let mut folders = Vec::new();
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
@@ -137,12 +162,15 @@ impl Findings {
             } else if file_id(&path).is_some_and(|found| excluded.contains(&found)) {
                 let reason = "the program, or the folder of --out";
                 self.ignored.push((path, reason));
+            } else if own_records.contains(&&*name) || exploration::is_runners_output(&path) {
+                self.ignored
+                    .push((path, "a report or record of an earlier run"));
             // A symlink to a folder is not followed, since it may form a cycle.
             } else if entry.file_type()?.is_dir() {
                 let kind = match name.split('.').next() {
                     Some("crashes") if is_afl => Some(FindingKind::Crash),
                     Some("hangs") if is_afl => Some(FindingKind::Hang),
-                    Some("queue") if is_afl => None,
+                    Some("queue") if is_afl && queue == QueuePolicy::Ignore => None,
                     _ => kind,
                 };
                 folders.push((path, kind));
@@ -154,7 +182,12 @@ impl Findings {
                 let named = named.filter(|_| kind == FindingKind::Unlabelled);
                 let kind = named.unwrap_or(kind);
                 match readable_length(&path) {
-                    Ok(length) => self.inputs.push(Finding { path, kind, length }),
+                    Ok(length) => self.inputs.push(Finding {
+                        path,
+                        kind,
+                        length,
+                        contents: None,
+                    }),
                     Err(error) => self.skipped.push((path, error.to_string())),
                 }
             } else {
@@ -163,6 +196,17 @@ impl Findings {
         }
         Ok(folders)
     }
+}
+
+/// Returns the names of our own reports and records in `folder`, if a command has written there.
+fn own_records(folder: &Path) -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for (layout, inputs) in [(&exploration::LAYOUT, INPUTS_FOLDER), (&LAYOUT, GROUPS)] {
+        if folder.join(layout.marker).is_file() && folder.join(inputs).is_dir() {
+            names.extend(layout.names().filter(|&name| name != inputs));
+        }
+    }
+    names
 }
 
 /// Returns the length of a file that can be run, or the reason why it cannot.
@@ -223,7 +267,8 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, "x").unwrap();
         }
-        let findings = Findings::scan(folder.path(), &[&folder.path().join("program")]).unwrap();
+        let program = folder.path().join("program");
+        let findings = Findings::scan(folder.path(), &[&program], QueuePolicy::Ignore).unwrap();
         for (name, kind) in files {
             let path = folder.path().join(name);
             let found = findings.inputs.iter().find(|finding| finding.path == path);
@@ -280,6 +325,7 @@ mod tests {
                 path: path.into(),
                 kind: Crash,
                 length: 0,
+                contents: None,
             };
             assert_eq!(finding.input_name(), expected.map(OsString::from));
         }

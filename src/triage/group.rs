@@ -85,9 +85,18 @@ pub fn group_crashes(
     reproduction: &ReproducedFindings,
     deadline: Deadline<'_>,
 ) -> Result<(Vec<CrashGroup>, bool), Error> {
+    group_findings(reproduction, 0..reproduction.runs.len(), deadline)
+}
+
+/// Works as [`group_crashes`] does, on only the findings with these `indices`.
+pub fn group_findings(
+    reproduction: &ReproducedFindings,
+    indices: impl Iterator<Item = usize>,
+    deadline: Deadline<'_>,
+) -> Result<(Vec<CrashGroup>, bool), Error> {
     let findings = &reproduction.findings.inputs;
     let member = |index| GroupMember::new(reproduction, index);
-    let mut members: Vec<_> = (0..findings.len()).filter_map(member).collect();
+    let mut members: Vec<_> = indices.filter_map(member).collect();
     members.sort_by_key(|member| (member.run.is_unreliable, findings[member.index].length));
 
     let [first, further] = samples(reproduction, &members);

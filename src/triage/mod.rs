@@ -2,10 +2,12 @@
 //!
 //! A triage scans a folder ([`findings`]), tries to reproduce a crash with each file
 //! ([`reproduce`]) and groups the crashes ([`group`]). [`behaviour`] records the old build's output
-//! on passing inputs, so that [`check_fix`] can compare the repaired build with it.
+//! on passing inputs, so that [`check_fix`] can compare the repaired build with it. [`corpus`] uses
+//! the same steps to label a folder's files for the explanation of one crash.
 
 pub mod behaviour;
 pub mod check_fix;
+pub mod corpus;
 pub mod findings;
 pub mod group;
 pub mod reproduce;
@@ -49,6 +51,14 @@ pub enum Error {
     NoInputs(PathBuf),
     #[error("{0} holds more than {most} files; name only the folder with the crashes", most = findings::MAX_FILES)]
     TooManyFiles(PathBuf),
+    #[error(
+        "there is no folder {0}; give --corpus a fuzzer's output folder, or any folder of inputs"
+    )]
+    NoCorpus(PathBuf),
+    #[error("{0} holds no inputs; give --corpus a folder that does, or give -i alone to make some")]
+    EmptyCorpus(PathBuf),
+    #[error("no input could be labelled, since none was run to its end; see the warnings above")]
+    NothingLabelled,
     #[error("{0} holds no run; name the folder that --out of `explain` or `triage` wrote")]
     NoRun(PathBuf),
     /// `check-fix` has nowhere to save the crashing inputs that its search found.

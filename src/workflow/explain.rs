@@ -1,6 +1,6 @@
 //! Explains one crash, and adds to its stored run the reports and what `check-fix` will need.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::base::pool::Deadline;
 use crate::base::{disk, stored};
@@ -8,18 +8,37 @@ use crate::engine::exec::{Options, Subject};
 use crate::methods::corpus::Corpus;
 use crate::methods::rank::GroundTruth;
 use crate::report::text::TextReport;
-use crate::report::{html, json};
+use crate::report::{corpus, html, json};
 use crate::session::exploration::{Exploration, HTML_REPORT, JSON_REPORT, RUN_RECORD, TEXT_REPORT};
 use crate::session::run_record::RunRecord;
-use crate::session::{Case, Config, Destination, Error, Explanation, Session};
+use crate::session::{Case, Config, CorpusSource, Destination, Error, Explanation, Session};
+use crate::triage::corpus::{InputFolders, LabellingJob};
 use crate::triage::{self, behaviour::RecordedBehaviour};
+
+/// The share of the time that labelling folders may take, with and without a ranking to follow.
+const LABELLING_SHARE: f64 = 0.6;
+const UNRANKED_LABELLING_SHARE: f64 = 0.9;
+
+/// The inputs that a job is given beside its seed.
+pub enum GivenInputs<'a> {
+    /// The job explores for its inputs.
+    None,
+    /// The corpus of the stored run in a folder.
+    Stored(Box<Exploration>, &'a Path),
+    /// Files to label by running them. Without a `seed_path`, the case's seed is yet to be chosen.
+    Folders {
+        inputs: InputFolders,
+        seed_path: Option<PathBuf>,
+    },
+}
 
 pub struct ExplainJob<'a> {
     pub case: Case,
     pub config: Config,
     pub options: Options,
-    /// A corpus to rank from in the place of exploring, with the folder that it came from.
-    pub stored: Option<(Exploration, &'a Path)>,
+    pub given: GivenInputs<'a>,
+    /// Whether lines are ranked, and not only the corpus made and stored.
+    pub ranks: bool,
     /// The known root causes to score the ranking against.
     pub truth: Option<GroundTruth>,
     /// The number of ranked lines that the reports explain.
@@ -35,15 +54,41 @@ pub struct ExplainResult {
 }
 
 impl ExplainJob<'_> {
-    pub fn run(mut self, destination: &Destination) -> Result<ExplainResult, Error> {
+    pub fn run(mut self, destination: &Destination) -> Result<ExplainResult, triage::Error> {
         let (time, monitor) = (self.config.time, self.options.monitor.clone());
         if destination.folder.is_some() {
             self.config.time = time.map(|time| time - RecordedBehaviour::time_share(time));
         }
-        let mut session = Session::start(self.case, self.config, self.options)?;
+        let (case, config, options) = (self.case, self.config, self.options);
+        let (mut session, source) = match self.given {
+            GivenInputs::None => (
+                Session::start(case, config, options)?,
+                CorpusSource::Explore,
+            ),
+            GivenInputs::Stored(stored, folder) => {
+                let source = CorpusSource::Stored(*stored, folder);
+                (Session::start(case, config, options)?, source)
+            }
+            GivenInputs::Folders { inputs, seed_path } => {
+                let time_share = match self.ranks {
+                    true => LABELLING_SHARE,
+                    false => UNRANKED_LABELLING_SHARE,
+                };
+                let job = LabellingJob {
+                    inputs,
+                    case,
+                    seed_path,
+                    config,
+                    options,
+                    time_share,
+                };
+                let (session, labelled) = job.run()?;
+                (session, CorpusSource::Labelled(labelled))
+            }
+        };
+        session.ranks = self.ranks;
         session.time_asked = time.map(|time| time.as_secs_f64().ceil() as u64);
-        let (exploration, mut explanation, run) =
-            session.run(self.stored, self.truth, destination)?;
+        let (exploration, mut explanation, run) = session.run(source, self.truth, destination)?;
         let run = run.map(|writer| -> Result<_, Error> {
             let writer = writer?.checked()?;
             let record = RunRecord::new(&session, &exploration, &explanation);
@@ -62,12 +107,15 @@ impl ExplainJob<'_> {
 
         let report = TextReport::new(&explanation, self.top);
         let source_warnings = report.sources.warnings(session.subject.program().path());
-        let text = report.render();
-        explanation.warnings.extend(source_warnings);
+        let mut text = report.render();
+        if self.ranks {
+            explanation.warnings.extend(source_warnings);
+        }
         monitor.merge_warnings(&mut explanation.warnings);
         let saved = run.map_or(Ok(()), |writer| {
             let writer = writer?;
-            for (name, contents) in run_reports(&explanation, text.clone(), self.top) {
+            let reports = (self.ranks).then(|| run_reports(&explanation, text.clone(), self.top));
+            for (name, contents) in reports.into_iter().flatten() {
                 disk::write(&writer.staging.path().join(name), contents)?;
             }
             match explanation.interrupted {
@@ -75,6 +123,12 @@ impl ExplainJob<'_> {
                 false => writer.commit(),
             }
         });
+        if !self.ranks {
+            // An interrupted job has named the folder of its inputs, which may be another one.
+            let is_stored = saved.is_ok() && !explanation.interrupted;
+            let folder = destination.folder.as_deref().filter(|_| is_stored);
+            text = corpus::unranked_text(&explanation, folder);
+        }
         Ok(ExplainResult {
             explanation,
             text,

@@ -13,7 +13,7 @@ use crate::report::count;
 use crate::report::triage::{GroupReport, TriageReport, path_text};
 use crate::session::{Config, CrashSummary, Session};
 use crate::triage::Error;
-use crate::triage::findings::{Finding, Findings};
+use crate::triage::findings::{Finding, Findings, QueuePolicy};
 use crate::triage::group::{self, CrashGroup};
 use crate::triage::reproduce::{FindingRun, ReproducedFindings};
 
@@ -98,7 +98,7 @@ impl TriageJob<'_> {
         deadline: Deadline<'_>,
     ) -> Result<(ReproducedFindings, Option<TriageWriter<'a>>), Error> {
         let excluded = Vec::from_iter(self.out.into_iter().chain([self.command[0].as_ref()]));
-        let findings = Findings::scan(self.folder, &excluded)?;
+        let findings = Findings::scan(self.folder, &excluded, QueuePolicy::Ignore)?;
         let first = findings.inputs.first();
         let command = super::command(self.command, first.and_then(Finding::input_name));
         let sample = first.and_then(|first| first.read().ok());

@@ -5,6 +5,7 @@ mod builds;
 mod check_fix;
 mod cluster;
 mod config;
+mod corpus;
 mod doctor;
 mod experiment;
 mod explain;

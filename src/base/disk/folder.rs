@@ -68,6 +68,11 @@ impl<'a> ResultLayout<'a> {
         self
     }
 
+    /// Returns the names of the result's files, the marker first.
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        [self.marker].into_iter().chain(self.others.iter().copied())
+    }
+
     pub fn at(&'a self, path: &'a Path) -> ResultFolder<'a> {
         ResultFolder { path, layout: self }
     }
@@ -174,8 +179,7 @@ impl<'a> ResultFolder<'a> {
 
     /// Returns the names that a new result replaces, the marker first.
     fn replaced_names(self) -> Result<Vec<OsString>, Error> {
-        let named = [&self.layout.marker].into_iter().chain(self.layout.others);
-        let mut names: Vec<OsString> = named.map(Into::into).collect();
+        let mut names: Vec<OsString> = self.layout.names().map(Into::into).collect();
         if let Some(also_replaced) = self.layout.also_replaced.filter(|_| self.path.exists()) {
             let listed = list(self.path)?.into_iter();
             names.extend(listed.filter(|name| also_replaced(&self.path.join(name))));

@@ -21,7 +21,7 @@ use crate::methods::corpus::Corpus;
 use crate::methods::rank::{GroundTruth, Metrics, Ranking};
 use crate::methods::{Extractor, MethodCatalog};
 use crate::session::exploration::Exploration;
-use crate::session::{self, Case, Config, Destination, Session};
+use crate::session::{self, Case, Config, CorpusSource, Destination, Session};
 
 /// The state of one bug's measurement.
 struct BugRun<'a> {
@@ -106,9 +106,12 @@ impl BugRun<'_> {
         let Measurement { bug, settings, .. } = &self.measurement;
         let earlier = (settings.inputs_from.as_ref()).map(|work| work.join(&bug.id).join(RUN));
         let stored = earlier.as_deref().map(Exploration::load).transpose()?;
-        let destination = Destination::claim(Some(self.folder.join(RUN)), false, None)?;
-        let (exploration, explanation, writer) =
-            session.run(stored.zip(earlier.as_deref()), None, &destination)?;
+        let destination = Destination::claim(Some(self.folder.join(RUN)), false, Vec::new())?;
+        let source = match stored.zip(earlier.as_deref()) {
+            Some((stored, folder)) => CorpusSource::Stored(stored, folder),
+            None => CorpusSource::Explore,
+        };
+        let (exploration, explanation, writer) = session.run(source, None, &destination)?;
         writer.map_or(Ok(()), |writer| writer?.commit())?;
         if let Some(features) = &explanation.evidence.features {
             let path = self.folder.join(FEATURES);

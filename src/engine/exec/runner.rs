@@ -120,6 +120,21 @@ impl Runner {
         subject.requirements()
     }
 
+    /// Returns whether an input ends alike under both runners of one program, given enough time.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let settings = |runner: &Self| {
+            let (subject, modules) = (&runner.subject, runner.program().modules().iter());
+            (
+                RunRequirements::from_launcher(subject.launcher(), Duration::ZERO),
+                subject.options().engine,
+                subject.command().input_name.clone(),
+                subject.seed_profile().is_nondeterministic,
+                Vec::from_iter(modules.map(|module| module.path.clone())),
+            )
+        };
+        settings(self) == settings(other)
+    }
+
     pub(super) fn with_launcher(&self, change: impl FnOnce(&mut Launcher)) -> Self {
         let mut subject = self.subject.duplicate();
         change(subject.launcher_mut());

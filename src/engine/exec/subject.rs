@@ -14,7 +14,7 @@ use super::seed::file_usage::FileUsage;
 use super::server::plan::LoadPlan;
 use super::server::snapshot_point::SnapshotPoint;
 use super::server::{Server, ServerSetup};
-use super::{Command, Engine, Error, Executor, Options, Reproduction, RunRequirements};
+use super::{Command, Engine, Error, Executor, Options, Reproduction, RunRequirements, Runner};
 use crate::base::monitor::Monitor;
 use crate::base::pool::run_workers;
 use crate::base::sync::lock;
@@ -125,6 +125,17 @@ impl Subject {
             generous_timeout: self.generous_timeout,
             ..self.with_seed(self.seed.clone())
         }
+    }
+
+    /// Returns a runner that runs any input as the seed has to be run.
+    pub fn runner(&self) -> Runner {
+        let subject = Self {
+            crash: self.crash.clone(),
+            reproduction: self.reproduction,
+            seed_profile: self.seed_profile.clone(),
+            ..self.duplicate()
+        };
+        Runner { subject }
     }
 
     pub(super) fn confirm(mut self) -> Result<Self, Error> {

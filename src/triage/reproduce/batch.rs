@@ -112,6 +112,16 @@ pub fn run_longer(
     })
 }
 
+/// Runs each finding of `batch` with the runner's generous timeout, as far as there is time.
+pub fn run_generously(
+    runner: &Runner,
+    findings: &[Finding],
+    batch: &[usize],
+    deadline: Deadline<'_>,
+) -> Result<BTreeMap<usize, FindingRun>, Error> {
+    run(runner, findings, batch, deadline, |_, _| {})
+}
+
 /// Returns the longest timeout that meets the deadline even if every finding of `batch` hangs.
 fn affordable_timeout(runner: &Runner, batch: &[usize], deadline: Deadline<'_>) -> Duration {
     let rounds = batch.len().div_ceil(runner.options().jobs.max(1));

@@ -48,7 +48,7 @@ impl ReproducedFindings {
     }
 
     fn crash_key(&self, index: usize) -> Option<CrashKey> {
-        let crash = self.runs[index].as_ref()?.outcome.crash()?;
+        let crash = self.crash(index)?;
         Some(CrashKey {
             config: self.config(index),
             kind: crash.kind.clone(),

@@ -7,6 +7,7 @@
 
 mod batch;
 mod crashing;
+mod labelling;
 mod passing;
 
 use std::cmp::Reverse;
@@ -18,6 +19,7 @@ use super::findings::{Finding, FindingKind, Findings};
 use super::group_by;
 use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::{Command, Error, FileUsage, RunRequirements, Runner};
+use crate::failure::Crash;
 use crate::failure::Outcome::{Lost, Timeout};
 pub use batch::FindingRun;
 
@@ -39,6 +41,16 @@ pub struct ReproducedFindings {
 }
 
 impl ReproducedFindings {
+    /// Returns findings of which none has been run. `runner` was opened with `command`.
+    pub fn new(runner: Runner, command: Command, findings: Findings) -> Self {
+        Self {
+            runs: findings.inputs.iter().map(|_| None).collect(),
+            runners: vec![runner],
+            findings,
+            command,
+        }
+    }
+
     /// Reproduces all findings. `runner` was opened with `command`.
     pub fn run(
         mut runner: Runner,
@@ -47,12 +59,7 @@ impl ReproducedFindings {
         deadline: Deadline<'_>,
     ) -> Result<Self, Error> {
         runner.set_deadline(deadline.end(MIN_RUN_TIME));
-        let mut all = Self {
-            runs: findings.inputs.iter().map(|_| None).collect(),
-            runners: vec![runner],
-            findings,
-            command,
-        };
+        let mut all = Self::new(runner, command, findings);
         // Each share is of the time that remains. A later phase may replace a finding's run.
         all.run_first_pass(deadline.share(0.8))?;
         all.try_other_extensions(deadline.share(0.3))?;
@@ -71,6 +78,11 @@ impl ReproducedFindings {
 
     pub fn runner_of(&self, index: usize) -> &Runner {
         &self.runners[self.config(index)]
+    }
+
+    /// Returns a finding's crash, if it has been run and had one.
+    pub fn crash(&self, index: usize) -> Option<&Crash> {
+        self.runs[index].as_ref()?.outcome.crash()
     }
 
     /// Returns a finding's bytes, unless a fuzzer that is still running has moved its file.

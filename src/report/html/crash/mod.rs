@@ -9,8 +9,8 @@ mod triage;
 use maud::{Markup, html};
 
 use super::{Page, Section, counted, tiles};
-use crate::report::count;
 use crate::report::sources::Sources;
+use crate::report::{corpus, count, terminal};
 use crate::session::{CrashSummary, Explanation};
 use files::PageSources;
 use parts::ExplanationParts;
@@ -41,6 +41,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         sections.push(Section::new("Source", heading, parts.source()));
         sections.push(Section::new("Ranking", "Ranking", parts.ranking()));
     }
+    sections.extend(labelled_files(explanation, &sources));
     let page = Page {
         title: title(crash),
         lead: html! {
@@ -58,6 +59,27 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         sections,
     };
     page.render()
+}
+
+/// Renders the section on the folders that the inputs came from, if they did.
+fn labelled_files(explanation: &Explanation, sources: &Sources) -> Option<Section> {
+    let others = &explanation.corpus.as_ref()?.other_crashes;
+    let body = html! {
+        @for sentence in corpus::origin(explanation) { p { (sentence) } }
+        @if !others.is_empty() {
+            p { "Other crashes, which are left out (" code { "-i" } " explains one):" }
+            ul {
+                @for other in others {
+                    li {
+                        (count(other.count, "input")) ": "
+                        (terminal::headline(&other.crash, sources))
+                        ", such as " code { (other.example) }
+                    }
+                }
+            }
+        }
+    };
+    Some(Section::new("Corpus", "The corpus", body))
 }
 
 fn title(crash: &CrashSummary) -> String {
