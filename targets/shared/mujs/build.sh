@@ -1,0 +1,2 @@
+#!/bin/sh
+sh rcabench/compile.sh -I. -lm js*.c regexp.c utf.c
