@@ -1,0 +1,2 @@
+#!/bin/sh
+sh rcabench/compile.sh "-Iinclude -DSUPPORT_LOCALIZATIONS=0" "" src/*.c
