@@ -178,21 +178,57 @@ fn ctrl_c_ends_the_script() {
     assert_eq!(events(&fixture), "start\nstart\nend\n");
 }
 
-#[test]
-fn a_supplied_archive_must_have_the_right_hash() {
+/// Returns an archive with `files` in the folder `table-1`, and its hash in capitals.
+fn pack(files: &[(&str, &str)]) -> (Vec<u8>, String) {
     let mut archive = tar::Builder::new(Vec::new());
-    let mut header = tar::Header::new_gnu();
-    header.set_size(PROGRAM.len() as u64);
-    header.set_mode(0o644);
-    archive
-        .append_data(&mut header, "table-1/table.c", PROGRAM.as_bytes())
-        .unwrap();
+    for (name, contents) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(contents.len() as u64);
+        header.set_mode(0o644);
+        let path = format!("table-1/{name}");
+        archive.append_data(&mut header, path, contents.as_bytes()).unwrap();
+    }
     let archive = archive.into_inner().unwrap();
     let hash: String = Sha256::digest(&archive)
         .iter()
         .map(|b| format!("{b:02X}"))
         .collect();
+    (archive, hash)
+}
 
+#[test]
+fn a_check_is_taken_out_by_line_numbers_and_the_seed_is_in_the_source() {
+    let checked = PROGRAM.replace("> 9", "> 3");
+    let (archive, hash) = pack(&[("table.c", &checked), ("tests.txt", "1\n4\n2\n")]);
+    let fixture = Fixture::new();
+    let source = format!("[source]\nfile = 'table.tar'\nfolder = 'table-1'\nsha256 = '{hash}'\n");
+    let manifest = MANIFEST.split("[[repair]]").next().unwrap().to_owned()
+        + &source
+        + "[[reintroduce]]\nfile = 'table.c'\nline = 8\nlast_line = 9\n"
+        + "[seeds]\ndefault = { file = 'tests.txt', line = 2 }\n";
+    fixture.write(TOML, &manifest);
+    fixture.write(BUILD, SCRIPT.replace("rcabench/", ""));
+    fixture.write("targets/table/table.tar", archive);
+    assert_says(&fixture.run(&["check", "table"], 1).err, "called default too");
+    fs::remove_dir_all(fixture.path("targets/table/seeds")).unwrap();
+    let printed = fixture.run(&["check", "table"], 0).out;
+    assert_says(&printed, "seed default crashes");
+    assert_says(&printed, "with the repair, seed default no longer crashes");
+    for (old, new, wanted) in [
+        ("line = 2", "line = 4", "tests.txt has no lines 4 to 4"),
+        ("tests.txt", "other.txt", "other.txt is no file of the source"),
+        ("tests.txt", "../tests.txt", "inside the source"),
+        ("last_line = 9", "last_line = 99", "it has no lines 8 to 99"),
+        ("last_line = 9", "", "changes nothing"),
+    ] {
+        fixture.write(TOML, manifest.replace(old, new));
+        assert_says(&fixture.run(&["check", "table"], 1).err, wanted);
+    }
+}
+
+#[test]
+fn a_supplied_archive_must_have_the_right_hash() {
+    let (archive, hash) = pack(&[("table.c", PROGRAM)]);
     let fixture = Fixture::new();
     let source = format!("[source]\nfile = 'table.tar'\nfolder = 'table-1'\nsha256 = '{hash}'\n");
     fixture.write(TOML, format!("{MANIFEST}{source}"));

@@ -9,7 +9,7 @@ use super::plan::Trial;
 use super::record::project_of;
 use super::schedule::TrialFailure;
 use super::scoring::RecordedTruth;
-use super::target::Target;
+use super::target::{BuildOptions, Target};
 use super::trial::{TrialRunner, TrialSettings, with_save_error};
 use crate::console;
 use crate::methods::external::ExternalMethod;
@@ -62,7 +62,10 @@ pub fn build_target<'a>(
     for method in methods {
         if let Some(variables) = method.build() {
             own.entry(method.name.clone()).or_insert_with(|| {
-                let built = target.build_with(variables);
+                let built = target.build_with(&BuildOptions {
+                    variables: variables.clone(),
+                    ..BuildOptions::default()
+                });
                 built.map_err(|error| error.to_string())
             });
         }

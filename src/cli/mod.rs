@@ -75,7 +75,7 @@ enum CliCommand {
     /// Generate, mark and collate suites of candidate code
     #[command(subcommand)]
     Scenario(scenario::ScenarioCommand),
-    /// List, build, check or make benchmark targets
+    /// List, build, check, make or mine benchmark targets
     #[command(subcommand)]
     Target(target::TargetCommand),
     /// List the methods, or check an external one
@@ -110,6 +110,11 @@ pub fn main() -> ExitCode {
 ///
 /// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.
 pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
+    let mut arguments = std::env::args_os().skip(1).peekable();
+    // A target's build starts us in the place of its compiler, whose arguments are not ours.
+    if arguments.next_if_eq(bench::target::COMPILER_FLAG).is_some() {
+        return bench::target::run_compiler(arguments.collect());
+    }
     let matches = command().try_get_matches_from(with_dashes(std::env::args_os()));
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,

@@ -72,7 +72,10 @@ impl<'a> BuildInputs<'a> {
     pub fn source_digest(&self) -> String {
         let mut key = CacheKey::default();
         if let Recipe::Native(native) = self.recipe {
-            native.add_archive_to(&mut key);
+            native
+                .source
+                .iter()
+                .for_each(|source| source.add_to(&mut key));
             native::add_edits_to(&mut key, &native.reintroduce);
         }
         add_files(&mut key, &self.sources);

@@ -1,12 +1,14 @@
 //! The cache of source archives and builds, which several processes can share.
 
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-use super::Error;
-use super::script::PendingBuild;
+use super::script::{BuildOptions, DONE, PendingBuild};
+use super::{Error, folder};
 use crate::base::disk::{self, IoContext, Lock};
 use crate::base::paths::BUILDS;
 use crate::console;
@@ -62,40 +64,57 @@ pub fn lock(path: &Path, label: &str) -> Result<Lock, Error> {
     Ok(Lock::wait(&lock_file, label, console::monitor())?)
 }
 
-/// Returns the build folder `<name>-<key>`, and calls `fill` to build in it unless that has already
-/// succeeded. `id` names the target in messages.
+/// Returns a folder of the cache that only its owner can open, since it mixes files of all targets.
+pub fn private_folder(name: &str) -> Result<PathBuf, Error> {
+    let path = folder(name)?;
+    super::folder::restrict(&path)?;
+    Ok(path)
+}
+
+/// Replaces a file that several threads or processes may write at once, without a sync or a lock.
+pub fn write_shared(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(fs::Permissions::from_mode(0o444));
+    let mut file = builder.tempfile_in(folder)?;
+    file.write_all(contents)?;
+    file.persist(path)
+        .map(drop)
+        .map_err(|failure| failure.error)
+}
+
+/// Returns the build folder `<name>-<key>`. Unless it holds a finished build, it is emptied, and
+/// comes with the lock under which to fill it. `id` names the target in messages.
 ///
 /// The build happens in place rather than under a temporary name, since debug information records
 /// its path.
-pub fn build_once(
+pub fn open_build<'a>(
     name: &str,
     key: CacheKey,
-    id: &str,
-    fill: impl FnOnce(&PendingBuild<'_>) -> Result<(), Error>,
-) -> Result<PathBuf, Error> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    let name = name.replace(|c| !plain(c), "_");
-    let name = name.trim_matches(['-', '.']);
-    let name = if name.is_empty() { "build" } else { name };
+    id: &'a str,
+    options: &'a BuildOptions,
+) -> Result<(PathBuf, Option<PendingBuild<'a>>), Error> {
+    let name = folder::plain_name(name);
+    let name = if name.is_empty() { "build" } else { &name };
     let dir = folder(BUILDS)?.join(format!("{name}-{}", key.finish()));
-    let done = dir.join("done");
-    if done.exists() {
-        return Ok(dir);
+    if dir.join(DONE).exists() {
+        return Ok((dir, None));
     }
+    let lock_file = dir.with_added_extension("lock");
     let build = PendingBuild {
         id,
-        dir: &dir,
+        dir: dir.clone(),
         log: dir.join("build.log"),
-        lock: lock(&dir, &format!("building {id}"))?,
+        options,
+        lock: Lock::wait(&lock_file, &format!("building {id}"), &options.monitor)?,
     };
     // Another process may have finished the build while we waited for the lock.
-    if !done.exists() {
-        recreate(&dir)?;
-        fill(&build)?;
-        disk::sync_tree(&dir)?;
-        disk::write_atomically(&done, "")?;
+    if dir.join(DONE).exists() {
+        return Ok((dir, None));
     }
-    Ok(dir)
+    recreate(&dir)?;
+    Ok((dir, Some(build)))
 }
 
 /// Makes an empty folder, in place of whatever an unfinished attempt left.

@@ -94,11 +94,7 @@ fn load(folder: &TargetFolder) -> Result<Target, Error> {
         let (accepted_lines, recipe) = classic::load(folder)?;
         (Default::default(), accepted_lines, Recipe::Classic(recipe))
     };
-    let seeds = folder.inputs_in("seeds")?;
-    if !seeds.contains_key(DEFAULT_SEED) {
-        return Err(folder.invalid("seeds", "put a crashing input called `default` here"));
-    }
-    Ok(Target {
+    let target = Target {
         id: folder::file_name(folder.path()),
         bug,
         folder: match folder {
@@ -106,7 +102,16 @@ fn load(folder: &TargetFolder) -> Result<Target, Error> {
             TargetFolder::Disk(path) => Some(path.clone()),
         },
         accepted_lines,
-        seeds,
+        seeds: folder.inputs_in("seeds")?,
         recipe,
-    })
+    };
+    let names = target.seed_names();
+    let why = if !names.contains(&DEFAULT_SEED) {
+        "put a crashing input called `default` here".to_owned()
+    } else if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+        format!("[seeds] has a seed called {} too; rename one", pair[0])
+    } else {
+        return Ok(target);
+    };
+    Err(folder.invalid("seeds", why))
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::coverage::{self, LineCoverage};
-use super::{Error, Recipe, Target};
+use super::{BuildOptions, Error, Recipe, Target};
 use crate::engine::exec::{self, Options, Subject};
 use crate::failure::{Crash, Outcome};
 use crate::methods::rank::GroundTruth;
@@ -23,11 +23,16 @@ impl Target {
     /// Builds the target and tests every claim that it makes. A false claim is a failed step, and
     /// only what prevents the check is an error.
     pub fn check(&self, options: &Options) -> Result<CheckSteps, Error> {
-        let command = self.build()?;
+        let building = BuildOptions {
+            jobs: options.jobs,
+            ..BuildOptions::default()
+        };
+        let command = self.build_with(&building)?;
         let mut steps = vec![(StepStatus::Ok, "it builds".to_owned())];
         let truth = self.truth()?;
         let mut crashing = Vec::new();
-        for (name, seed) in &self.seeds {
+        for name in self.seed_names() {
+            let seed = self.seed(Some(name))?;
             let subject = match Subject::prepare(command.clone(), seed.clone(), options.clone()) {
                 Err(exec::Error::NoCrash(how)) => {
                     steps.push((StepStatus::Failed, format!("seed {name}: {how}")));
@@ -46,14 +51,16 @@ impl Target {
             crashing.push((name, seed));
         }
         if !crashing.is_empty()
-            && let Some(repaired) = self.build_repaired()?
+            && let Some(repaired) = self.build_repaired(&building)?
         {
             for (name, seed) in crashing {
-                let outcome = exec::run_plain(&repaired, seed, options)?.outcome;
+                let outcome = exec::run_plain(&repaired, &seed, options)?.outcome;
                 let (status, end) = check_repair(outcome);
                 steps.push((status, format!("with the repair, seed {name} {end}")));
             }
         }
+        let doubts = self.bug.doubts.iter();
+        steps.extend(doubts.map(|doubt| (StepStatus::Warning, format!("doubtful label: {doubt}"))));
         Ok(steps)
     }
 
@@ -108,7 +115,7 @@ fn check_repair(outcome: Outcome) -> (StepStatus, String) {
     (StepStatus::Failed, failure)
 }
 
-fn describe(crash: &Crash) -> String {
+pub fn describe(crash: &Crash) -> String {
     match &crash.place {
         Some(place) => {
             let file = place.file.rsplit('/').next().unwrap_or_default();

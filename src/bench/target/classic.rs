@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use super::cache::{self, CacheKey};
 use super::folder::{self, MAX_FILE_MIB, TargetFolder};
-use super::script::{self, PendingBuild};
+use super::script::{self, BuildOptions, PendingBuild};
 use super::toolchain::Toolchain;
 use super::{Error, manifest};
 use crate::base::disk::{IoContext, IoError};
@@ -42,21 +42,24 @@ pub fn load(folder: &TargetFolder) -> Result<(Vec<String>, ClassicRecipe), Error
 }
 
 impl ClassicRecipe {
-    pub fn build(&self, id: &str, mut toolchain: Toolchain) -> Result<exec::Command, Error> {
+    pub fn build(&self, id: &str, options: &BuildOptions) -> Result<exec::Command, Error> {
+        let mut toolchain = Toolchain::from_env(&options.variables);
         let files = self.files()?;
         let key = key(&mut toolchain, &files)?;
-        let dir = cache::build_once(id, key, id, |build| {
+        let (dir, pending) = cache::open_build(id, key, id, options)?;
+        if let Some(build) = pending {
             // The scripts build beside themselves, so they get a copy of the user's folder.
             for (name, contents) in &files {
                 let (original, copy) = (self.folder.join(name), build.dir.join("root").join(name));
                 let metadata = original.metadata().io_context("read", &original)?;
-                fs::create_dir_all(copy.parent().unwrap_or(build.dir))
+                fs::create_dir_all(copy.parent().unwrap_or(&dir))
                     .and_then(|()| fs::write(&copy, contents))
                     .and_then(|()| fs::set_permissions(&copy, metadata.permissions()))
                     .io_context("write", &copy)?;
             }
-            self.compile(build, &toolchain)
-        })?;
+            self.compile(&build, &toolchain)?;
+            build.finish()?;
+        }
         let root = dir.join("root");
         // External methods are told where the program is, and must not find the answer beside it.
         let answers = root.join("root_causes");

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -15,9 +16,12 @@ use crate::base::disk::IoContext;
 pub struct SourceEdit {
     pub file: PathBuf,
     pub line: usize,
+    /// If this is given, the whole lines from `line` to it are replaced, and `old` is empty.
+    pub last_line: Option<usize>,
     /// The text to replace. If it is empty, `new` is inserted at the start of the line.
     #[serde(default)]
     pub old: String,
+    #[serde(default)]
     pub new: String,
 }
 
@@ -30,8 +34,12 @@ pub fn apply(root: &Path, edits: &[SourceEdit]) -> Result<(), Error> {
         let text = fs::read(&path).io_context("edit", &path)?;
         let Some(edited) = edit.applied_to(&text) else {
             let (path, old, line) = (path.display(), &edit.old, edit.line);
+            let why = match edit.last_line {
+                Some(last) => format!("it has no lines {line} to {last}"),
+                None => format!("{old:?} does not start in line {line}"),
+            };
             return Err(Error::Invalid(format!(
-                "cannot edit {path}: {old:?} does not start in line {line}; correct the edit in target.toml"
+                "cannot edit {path}: {why}; correct the edit in target.toml"
             )));
         };
         fs::write(&path, edited).io_context("edit", &path)?;
@@ -44,13 +52,44 @@ impl SourceEdit {
         Self {
             file: file.into(),
             line,
+            last_line: None,
             old: old.to_owned(),
             new: new.to_owned(),
         }
     }
 
-    /// Returns the edited text, or `None` if `old` does not start in the edit's line.
+    /// Says what is wrong, if the keys of an edit do not fit together.
+    pub fn validate(&self) -> Result<(), String> {
+        let why = match self.last_line {
+            Some(_) if !self.old.is_empty() => "has both `old` and `last_line`; keep one",
+            None if self.old.is_empty() && self.new.is_empty() => {
+                "changes nothing; give `old`, `new` or `last_line`"
+            }
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "the edit of {}:{} {why}",
+            self.file.display(),
+            self.line
+        ))
+    }
+
+    /// Returns the edited text, or `None` if the text lacks what the edit replaces.
     fn applied_to(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if let Some(last) = self.last_line {
+            let replaced = line_span(text, self.line, last)?;
+            // Whole lines are replaced by whole lines.
+            let is_open = !self.new.is_empty() && !self.new.ends_with('\n');
+            let new = self.new.clone() + if is_open { "\n" } else { "" };
+            return Some(
+                [
+                    &text[..replaced.start],
+                    new.as_bytes(),
+                    &text[replaced.end..],
+                ]
+                .concat(),
+            );
+        }
         let mut lines = text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::len);
         let mut start = 0;
         for _ in 0..self.line.checked_sub(1)? {
@@ -62,6 +101,15 @@ impl SourceEdit {
         let (before, after) = (&text[..at], &text[at + self.old.len()..]);
         Some([before, self.new.as_bytes(), after].concat())
     }
+}
+
+/// Returns the bytes of `text` that the lines from `first` to `last` take, if it has them all.
+pub fn line_span(text: &[u8], first: usize, last: usize) -> Option<Range<usize>> {
+    let lengths = Vec::from_iter(text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::len));
+    let above = first.checked_sub(1).filter(|_| first <= last)?;
+    let length: usize = lengths.get(above..last)?.iter().sum();
+    let start: usize = lengths[..above].iter().sum();
+    Some(start..start + length)
 }
 
 #[cfg(test)]
@@ -84,6 +132,21 @@ mod tests {
     fn text_may_span_lines_or_be_inserted() {
         assert_eq!(edited(1, "1;\nb = ", "").unwrap(), "a = 1;\nc = 2;\n");
         assert_eq!(edited(4, "", "d;").unwrap(), "a = 1;\nb = 1;\nc = 2;\nd;");
+    }
+
+    #[test]
+    fn whole_lines_are_removed_or_replaced_by_number() {
+        let replaced = |first, last, new| {
+            let mut edit = SourceEdit::new("a.c", first, "", new);
+            edit.last_line = Some(last);
+            String::from_utf8(edit.applied_to(b"a\r\nb\nc")?).ok()
+        };
+        assert_eq!(replaced(1, 2, "").unwrap(), "c");
+        assert_eq!(replaced(2, 2, "x").unwrap(), "a\r\nx\nc");
+        assert_eq!(replaced(3, 3, "").unwrap(), "a\r\nb\n");
+        for (first, last) in [(0, 1), (2, 1), (3, 4)] {
+            assert_eq!(replaced(first, last, ""), None);
+        }
     }
 
     #[test]

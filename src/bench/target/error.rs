@@ -50,6 +50,10 @@ pub enum Error {
         tail: ToolOutput,
         advice: String,
     },
+    #[error("the build did not end within {0:?}")]
+    BuildTimeout(std::time::Duration),
+    #[error(transparent)]
+    Stored(#[from] crate::base::stored::Error),
     #[error(transparent)]
     Exec(#[from] crate::engine::exec::Error),
     #[error("interrupted")]

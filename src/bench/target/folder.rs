@@ -86,6 +86,9 @@ impl TargetFolder {
 
     /// Reads the inputs directly inside the folder `name`, except hidden ones.
     pub fn inputs_in(&self, name: &str) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+        if !self.has(name) {
+            return Ok(BTreeMap::new());
+        }
         let dir = self.path().join(name);
         let names: Vec<String> = match self {
             Self::Bundled(_) => (BUNDLED.get_dir(&dir).into_iter().flat_map(Dir::files))
@@ -119,6 +122,13 @@ pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }
 
+/// Returns `text` with only the characters that are safe in an id or a folder's name.
+pub fn plain_name(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let name = text.replace(|c| !is_plain(c), "_");
+    name.trim_matches(['-', '.']).to_owned()
+}
+
 /// Returns whether the file extension is that of source code in a compiled language.
 pub fn is_code(path: &Path) -> bool {
     const EXTENSIONS: [&str; 13] = [
@@ -126,6 +136,11 @@ pub fn is_code(path: &Path) -> bool {
     ];
     let extension = path.extension().unwrap_or_default();
     (EXTENSIONS.iter()).any(|code| extension.eq_ignore_ascii_case(code))
+}
+
+/// Returns whether a file starts with the magic number of ELF or of a static library.
+pub fn is_compiled(contents: &[u8]) -> bool {
+    contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n")
 }
 
 /// Returns whether neither the group nor others may read a file.

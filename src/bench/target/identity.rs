@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::build_inputs::BuildInputs;
 use super::cache::CacheKey;
+use super::native::BuildVariant;
 use super::toolchain::Toolchain;
-use super::{Error, NO_EDITS, Recipe, Target};
+use super::{Error, Recipe, Target};
 use crate::base::paths::split_build;
 use crate::methods::external::BuildVariables;
 use crate::session::target::BuildIdentity;
@@ -55,7 +56,7 @@ impl Target {
     pub fn cache_key(&self) -> Result<String, Error> {
         let mut toolchain = Toolchain::from_env(&BuildVariables::new());
         let key = match &self.recipe {
-            Recipe::Native(recipe) => recipe.key(&toolchain, NO_EDITS)?,
+            Recipe::Native(recipe) => recipe.key(&toolchain, BuildVariant::Buggy)?,
             Recipe::Classic(recipe) => super::classic::key(&mut toolchain, &recipe.files()?)?,
         };
         Ok(key.finish())

@@ -10,8 +10,11 @@ use super::Error;
 use super::edit::SourceEdit;
 use super::folder::{self, TargetFolder};
 use super::native::NativeRecipe;
-use super::source::{ArchiveOrigin, SourceArchive};
-use crate::base::text;
+use super::seed::SourceSeed;
+use super::source::{ArchiveOrigin, Source, SourceArchive};
+use super::store::StoredSource;
+use crate::base::paths::is_valid_suffix;
+use crate::base::{disk, text};
 use crate::methods::rank::GroundTruth;
 
 pub const FILE: &str = "target.toml";
@@ -30,6 +33,8 @@ pub struct TargetManifest {
     pub source: Option<SourceTable>,
     pub build: BuildTable,
     pub run: RunTable,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub seeds: BTreeMap<String, SourceSeed>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reintroduce: Vec<SourceEdit>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -60,6 +65,9 @@ pub struct Bug {
     /// The reasons for choosing the accepted lines.
     #[serde(skip)]
     pub reasoning: String,
+    /// The reasons to doubt the accepted lines.
+    #[serde(skip)]
+    pub doubts: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +76,8 @@ pub struct RootCauseTable {
     pub lines: Vec<String>,
     #[serde(default)]
     pub reasoning: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<String>,
 }
 
 /// The `[source]` table as it is written. `resolve` checks that its keys fit together.
@@ -81,6 +91,8 @@ pub struct SourceTable {
     /// The Debian release that has the file, for people.
     pub suite: Option<String>,
     pub file: Option<String>,
+    /// The folder, shared by many targets, that holds the source's files by their hashes.
+    pub store: Option<PathBuf>,
     pub sha256: String,
     pub inner: Option<PathBuf>,
     pub folder: Option<PathBuf>,
@@ -94,15 +106,23 @@ pub struct BuildTable {
     pub files: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cache_objects: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RunTable {
     pub program: PathBuf,
     #[serde(default)]
     pub args: Vec<String>,
     pub input_name: Option<String>,
+}
+
+/// Returns a name for the input file that has the same suffix as `original`, if that has one.
+pub fn input_name_like(original: &Path) -> Option<String> {
+    let suffix = original.extension()?.to_str()?;
+    is_valid_suffix(suffix).then(|| format!("input.{suffix}"))
 }
 
 impl RunTable {
@@ -139,6 +159,7 @@ pub fn load(folder: &TargetFolder) -> Result<(Bug, Vec<String>, NativeRecipe), E
     let bug = Bug {
         reintroduced: !manifest.reintroduce.is_empty(),
         reasoning: manifest.root_cause.reasoning,
+        doubts: manifest.root_cause.doubts,
         ..manifest.bug
     };
     let recipe = NativeRecipe {
@@ -147,11 +168,21 @@ pub fn load(folder: &TargetFolder) -> Result<(Bug, Vec<String>, NativeRecipe), E
         script,
         files,
         needs: manifest.build.needs,
+        cache_objects: manifest.build.cache_objects,
         run: manifest.run,
+        seeds: manifest.seeds,
         reintroduce: manifest.reintroduce,
         repair: manifest.repair,
     };
     Ok((bug, locations, recipe))
+}
+
+impl TargetManifest {
+    /// Writes the manifest in the target's folder `dir`.
+    pub fn save(&self, dir: &Path) -> Result<(), Error> {
+        let text = toml::to_string(self).map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(disk::write(&dir.join(FILE), text)?)
+    }
 }
 
 fn parse(text: &str) -> Result<TargetManifest, String> {
@@ -174,7 +205,12 @@ fn parse(text: &str) -> Result<TargetManifest, String> {
         text::require_utf8(word)?;
     }
     let edits = manifest.reintroduce.iter().chain(&manifest.repair);
+    edits.clone().try_for_each(SourceEdit::validate)?;
+    if manifest.source.is_none() && !manifest.seeds.is_empty() {
+        return Err("[seeds] names files of the source, so it needs a [source]".into());
+    }
     let mut paths = Vec::from_iter(edits.map(|edit| &edit.file));
+    paths.extend(manifest.seeds.values().map(|seed| &seed.file));
     paths.push(&manifest.run.program);
     if let Some(source) = &manifest.source {
         paths.extend(source.folder.iter().chain(&source.inner));
@@ -212,10 +248,24 @@ pub fn parse_locations(text: &str) -> Result<Vec<String>, String> {
 }
 
 impl SourceTable {
-    fn resolve(self, target: &TargetFolder) -> Result<SourceArchive, String> {
+    fn resolve(self, target: &TargetFolder) -> Result<Source, String> {
         let sha256 = self.sha256.to_ascii_lowercase();
         if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err("sha256 must be 64 hexadecimal digits, as sha256sum prints them".into());
+        }
+        if let Some(store) = &self.store {
+            let names = [
+                &self.krate,
+                &self.version,
+                &self.debian,
+                &self.suite,
+                &self.file,
+            ];
+            if names.iter().any(|name| name.is_some()) || self.inner.or(self.folder).is_some() {
+                return Err("[source] with `store` takes only `sha256` beside it".into());
+            }
+            let store = target.path().join(store);
+            return Ok(Source::Stored(StoredSource { store, sha256 }));
         }
         // A crate wraps its files in `<name>-<version>/`, which `inner` and `folder` leave out.
         let mut top = PathBuf::new();
@@ -232,7 +282,7 @@ impl SourceTable {
             }
             _ => {
                 return Err("[source] takes `crate` and `version`; or `debian` and \
-                            `file`; or `file` alone"
+                            `file`; or `file` alone; or `store`"
                     .into());
             }
         };
@@ -241,12 +291,12 @@ impl SourceTable {
             Some(inner) => (Some(top.join(inner)), folder),
             None => (None, top.join(folder)),
         };
-        Ok(SourceArchive {
+        Ok(Source::Archive(SourceArchive {
             origin,
             file,
             sha256,
             inner,
             folder,
-        })
+        }))
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! A `Catalog` finds the targets' folders. A *native* folder has a `target.toml` (`manifest`,
 //! `native`), and a *classic* one has the original RCABench's shell scripts (`classic`). `source`
-//! fetches a program's archive, and `cache` keeps each build for reuse. `check` verifies a target,
-//! and `draft` creates a target from a user's crash and fix.
+//! fetches a program's archive, and `cache` keeps each build for reuse. Targets of one project can
+//! share their source files (`store`) and their object files (`objects`). `check` verifies a
+//! target, `draft` creates one from a user's crash and fix, and `mine` many from a git history.
 
 mod archive;
 mod build_inputs;
@@ -19,11 +20,15 @@ mod error;
 mod folder;
 mod identity;
 mod manifest;
+pub mod mine;
 mod mirror;
 mod native;
+mod objects;
 mod sample;
 mod script;
+mod seed;
 mod source;
+mod store;
 mod toolchain;
 
 use std::collections::BTreeMap;
@@ -36,7 +41,8 @@ pub use check::StepStatus;
 pub use draft::TargetDraft;
 pub use error::Error;
 pub use manifest::Bug;
-pub use script::log_tail;
+pub use objects::{COMPILER_FLAG, run_compiler};
+pub use script::{BuildOptions, log_tail};
 pub use source::import_archive;
 pub use toolchain::compilers;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -44,13 +50,11 @@ pub use {folder::TargetFolder, manifest::load as load_manifest};
 
 use crate::base::names::UnknownName;
 use crate::engine::exec;
-use crate::methods::external::BuildVariables;
 use crate::methods::rank::GroundTruth;
-use toolchain::Toolchain;
+use native::{BuildVariant, NativeBuild};
 
 /// The name of the seed (an input that crashes the target) that is used when none is chosen.
 pub const DEFAULT_SEED: &str = "default";
-const NO_EDITS: &[edit::SourceEdit] = &[];
 
 /// One bug in one program.
 #[derive(Debug)]
@@ -63,6 +67,7 @@ pub struct Target {
     pub folder: Option<PathBuf>,
     /// The lines that count as the root cause (the ground truth), each as `file:line`.
     pub accepted_lines: Vec<String>,
+    /// The seeds in the target's folder. The recipe may name others, inside the source.
     seeds: BTreeMap<String, Vec<u8>>,
     recipe: Recipe,
 }
@@ -88,6 +93,11 @@ impl Target {
     /// Returns the bytes of the seed called `name`, or of the default seed.
     pub fn seed(&self, name: Option<&str>) -> Result<Vec<u8>, Error> {
         let name = name.unwrap_or(DEFAULT_SEED);
+        if let Recipe::Native(recipe) = &self.recipe
+            && let (Some(seed), Some(source)) = (recipe.seeds.get(name), &recipe.source)
+        {
+            return seed.read(source);
+        }
         let seed = self.seeds.get(name).cloned();
         seed.ok_or_else(|| Error::UnknownSeed {
             id: self.id.clone(),
@@ -106,7 +116,12 @@ impl Target {
     }
 
     pub fn seed_names(&self) -> Vec<&str> {
-        self.seeds.keys().map(String::as_str).collect()
+        let mut names = Vec::from_iter(self.seeds.keys().map(String::as_str));
+        if let Recipe::Native(recipe) = &self.recipe {
+            names.extend(recipe.seeds.keys().map(String::as_str));
+        }
+        names.sort_unstable();
+        names
     }
 
     pub fn truth(&self) -> Result<GroundTruth, Error> {
@@ -115,27 +130,29 @@ impl Target {
 
     /// Builds the program, unless the cache already holds this build, and returns its command.
     pub fn build(&self) -> Result<exec::Command, Error> {
-        self.build_with(&BuildVariables::new())
+        self.build_with(&BuildOptions::default())
     }
 
-    /// Like `build`, but `variables` (such as `CFLAGS`) override the environment variables.
-    pub fn build_with(&self, variables: &BuildVariables) -> Result<exec::Command, Error> {
-        let toolchain = Toolchain::from_env(variables);
+    pub fn build_with(&self, options: &BuildOptions) -> Result<exec::Command, Error> {
         match &self.recipe {
-            Recipe::Native(recipe) => recipe.build(&self.id, &toolchain, NO_EDITS),
-            Recipe::Classic(recipe) => recipe.build(&self.id, toolchain),
+            Recipe::Native(recipe) => kept(recipe.build(&self.id, BuildVariant::Buggy, options)?),
+            Recipe::Classic(recipe) => recipe.build(&self.id, options),
         }
     }
 
     /// Builds the program with its bug repaired, if the target says how.
-    pub fn build_repaired(&self) -> Result<Option<exec::Command>, Error> {
+    pub fn build_repaired(&self, options: &BuildOptions) -> Result<Option<exec::Command>, Error> {
         match &self.recipe {
-            Recipe::Native(recipe) if !recipe.repair.is_empty() => {
+            Recipe::Native(recipe) if recipe.has_repair() => {
                 let label = format!("{} (repaired)", self.id);
-                let toolchain = Toolchain::from_env(&BuildVariables::new());
-                recipe.build(&label, &toolchain, &recipe.repair).map(Some)
+                kept(recipe.build(&label, BuildVariant::Repaired, options)?).map(Some)
             }
             _ => Ok(None),
         }
     }
+}
+
+fn kept(mut build: NativeBuild<'_>) -> Result<exec::Command, Error> {
+    build.keep()?;
+    Ok(build.command.clone())
 }

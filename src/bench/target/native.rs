@@ -9,10 +9,11 @@ use std::{env, fs};
 use super::cache::{self, CacheKey};
 use super::edit::{self, SourceEdit};
 use super::manifest::RunTable;
-use super::script::{self, PendingBuild};
-use super::source::SourceArchive;
+use super::script::{self, BuildOptions, PendingBuild};
+use super::seed::SourceSeed;
+use super::source::Source;
 use super::toolchain::Toolchain;
-use super::{Error, NO_EDITS, folder};
+use super::{Error, folder, objects};
 use crate::base::disk::IoContext;
 use crate::engine::exec;
 
@@ -24,65 +25,131 @@ pub const SCRIPT_FOLDER: &str = "rcabench";
 pub struct NativeRecipe {
     /// The readable part of the build folder's name.
     pub name: String,
-    pub source: Option<SourceArchive>,
+    pub source: Option<Source>,
     /// The name of the script among `files`.
     pub script: String,
     pub files: BTreeMap<String, Vec<u8>>,
     /// The system packages that the build needs. They are only listed in the error if it fails.
     pub needs: Vec<String>,
+    /// Whether the compiler's object files are shared with other builds.
+    pub cache_objects: bool,
     pub run: RunTable,
+    /// The seeds that lie inside the source, by name.
+    pub seeds: BTreeMap<String, SourceSeed>,
     /// The edits that put the bug back into a version that had the fix.
     pub reintroduce: Vec<SourceEdit>,
     pub repair: Vec<SourceEdit>,
 }
 
+/// Which of a target's two programs is built.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BuildVariant {
+    Buggy,
+    Repaired,
+}
+
+/// A built program. If the build is new, the cache takes it only once it is kept.
+pub struct NativeBuild<'a> {
+    recipe: &'a NativeRecipe,
+    /// The folder of the source, in which the script ran.
+    pub root: PathBuf,
+    pub command: exec::Command,
+    pending: Option<PendingBuild<'a>>,
+}
+
+impl NativeBuild<'_> {
+    /// Keeps the build in the cache.
+    pub fn keep(&mut self) -> Result<(), Error> {
+        let Some(build) = self.pending.take() else {
+            return Ok(());
+        };
+        if let Some(Source::Stored(source)) = &self.recipe.source {
+            source.share_unchanged_files(&self.root)?;
+        }
+        if self.recipe.cache_objects {
+            objects::remove_intermediate_files(&self.root);
+        }
+        build.finish()
+    }
+}
+
+impl Drop for NativeBuild<'_> {
+    fn drop(&mut self) {
+        if let Some(build) = &self.pending {
+            // What cannot be removed is replaced by the next attempt at this build.
+            drop(build.remove());
+        }
+    }
+}
+
 impl NativeRecipe {
-    /// Builds the buggy program with `edits` on top, and returns its command.
-    pub fn build(
-        &self,
-        id: &str,
-        toolchain: &Toolchain,
-        edits: &[SourceEdit],
-    ) -> Result<exec::Command, Error> {
-        let dir = cache::build_once(&self.name, self.key(toolchain, edits)?, id, |build| {
-            if self.source.as_ref().is_some_and(SourceArchive::is_private) {
-                folder::restrict(build.dir)?;
+    /// Builds the program, unless the cache has it.
+    pub fn build<'a>(
+        &'a self,
+        id: &'a str,
+        variant: BuildVariant,
+        options: &'a BuildOptions,
+    ) -> Result<NativeBuild<'a>, Error> {
+        let toolchain = Toolchain::from_env(&options.variables);
+        let key = self.key(&toolchain, variant)?;
+        let (dir, pending) = cache::open_build(&self.name, key, id, options)?;
+        let root = dir.join("source");
+        if let Some(build) = &pending {
+            if self.source.as_ref().is_some_and(Source::is_private) {
+                folder::restrict(&dir)?;
             }
-            self.lay_out(&build.dir.join("source"), edits)?;
-            self.compile(build, toolchain)
-        })?;
-        let program = dir.join("source").join(&self.run.program);
-        Ok(exec::Command {
-            program: program.components().collect(),
+            let laid_out = self.lay_out(&root, variant);
+            if let Err(error) = laid_out.and_then(|()| self.compile(build, &root, &toolchain)) {
+                build.abandon()?;
+                return Err(error);
+            }
+        }
+        let command = exec::Command {
+            program: root.join(&self.run.program).components().collect(),
             args: self.run.args.iter().map(Into::into).collect(),
             input_name: self.run.input_name.as_ref().map(Into::into),
             ..Default::default()
+        };
+        Ok(NativeBuild {
+            recipe: self,
+            root,
+            command,
+            pending,
         })
+    }
+
+    /// Returns whether the target says how to get a program without the bug.
+    pub fn has_repair(&self) -> bool {
+        !self.repair.is_empty() || !self.reintroduce.is_empty()
+    }
+
+    /// Returns the two lists of edits that are applied, one after the other. Without a repair of
+    /// its own, a re-introduced bug is repaired by the source as it was released.
+    fn edits(&self, variant: BuildVariant) -> [&[SourceEdit]; 2] {
+        match variant {
+            BuildVariant::Buggy => [&self.reintroduce, &[]],
+            BuildVariant::Repaired if self.repair.is_empty() => [&[], &[]],
+            BuildVariant::Repaired => [&self.reintroduce, &self.repair],
+        }
     }
 
     /// Returns the build's key in the cache. It leaves out the target's id and arguments, so that
     /// bugs in one program share its build.
-    pub fn key(&self, toolchain: &Toolchain, edits: &[SourceEdit]) -> Result<CacheKey, Error> {
+    pub fn key(&self, toolchain: &Toolchain, variant: BuildVariant) -> Result<CacheKey, Error> {
         let mut key = toolchain.key()?;
-        self.add_archive_to(&mut key);
+        self.source
+            .iter()
+            .for_each(|source| source.add_to(&mut key));
         key.add(&self.script);
         key.add(self.run.program.as_os_str().as_bytes());
         for (name, contents) in &self.files {
             key.add(name);
             key.add(contents);
         }
-        add_edits_to(&mut key, &self.reintroduce);
-        add_edits_to(&mut key, edits);
-        Ok(key)
-    }
-
-    pub fn add_archive_to(&self, key: &mut CacheKey) {
-        if let Some(source) = &self.source {
-            key.add(&source.sha256);
-            for path in source.inner.iter().chain([&source.folder]) {
-                key.add(path.as_os_str().as_bytes());
-            }
+        for edits in self.edits(variant) {
+            add_edits_to(&mut key, edits);
         }
+        Ok(key)
     }
 
     /// Unpacks the buggy source in a temporary folder, and returns its code files by relative path.
@@ -90,7 +157,7 @@ impl NativeRecipe {
         let scratch = tempfile::tempdir().io_context("create a folder in", &env::temp_dir())?;
         folder::restrict(scratch.path())?;
         let root = scratch.path().join("source");
-        self.lay_out(&root, NO_EDITS)?;
+        self.lay_out(&root, BuildVariant::Buggy)?;
         let mut code = BTreeMap::new();
         let mut walk = ignore::WalkBuilder::new(&root);
         for entry in walk.standard_filters(false).build().flatten() {
@@ -104,7 +171,7 @@ impl NativeRecipe {
     }
 
     /// Creates the source tree `root`, with the script's files in it and all edits applied.
-    fn lay_out(&self, root: &Path, edits: &[SourceEdit]) -> Result<(), Error> {
+    fn lay_out(&self, root: &Path, variant: BuildVariant) -> Result<(), Error> {
         if let Some(source) = &self.source {
             source.unpack(root)?;
         }
@@ -114,17 +181,24 @@ impl NativeRecipe {
             let path = folder.join(name);
             fs::write(&path, contents).io_context("write", &path)?;
         }
-        edit::apply(root, &self.reintroduce)?;
-        edit::apply(root, edits)
+        let lists = self.edits(variant);
+        lists.iter().try_for_each(|edits| edit::apply(root, edits))
     }
 
-    fn compile(&self, build: &PendingBuild<'_>, toolchain: &Toolchain) -> Result<(), Error> {
-        let root = build.dir.join("source");
-        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+    fn compile(
+        &self,
+        build: &PendingBuild<'_>,
+        root: &Path,
+        toolchain: &Toolchain,
+    ) -> Result<(), Error> {
         let script = Path::new(SCRIPT_FOLDER).join(&self.script);
-        let mut shell = script::shell("sh", "build scripts need a shell on PATH", &root)?;
+        let mut shell = script::shell("sh", "build scripts need a shell on PATH", root)?;
         shell.arg("-e").arg(script).envs(toolchain.variables());
-        let status = build.run(shell.env("JOBS", jobs.to_string()))?;
+        // An external method's compiler may depend on more than its arguments and files.
+        if self.cache_objects && build.options.variables.is_empty() {
+            objects::intercept_compilers(&mut shell, &build.dir, toolchain)?;
+        }
+        let status = build.run(&mut shell)?;
         let why = if !status.success() {
             format!("its script ended with {status}")
         } else if !root.join(&self.run.program).is_file() {
@@ -146,5 +220,8 @@ pub fn add_edits_to(key: &mut CacheKey, edits: &[SourceEdit]) {
         key.add(edit.line.to_le_bytes());
         key.add(&edit.old);
         key.add(&edit.new);
+        edit.last_line
+            .iter()
+            .for_each(|last| key.add(last.to_le_bytes()));
     }
 }

@@ -1,12 +1,58 @@
 //! Gets a program's source archive from a registry or from the user, and keeps it in the cache.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::cache::CacheKey;
+use super::store::StoredSource;
 use super::{Error, Recipe, Target, archive, cache, folder, mirror};
 use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::console;
+
+/// Where a program's source comes from.
+#[derive(Debug)]
+pub enum Source {
+    Archive(SourceArchive),
+    Stored(StoredSource),
+}
+
+impl Source {
+    /// Lays out the source as the new folder `to`.
+    pub fn unpack(&self, to: &Path) -> Result<(), Error> {
+        match self {
+            Self::Archive(archive) => archive.unpack(to),
+            Self::Stored(stored) => stored.unpack(to),
+        }
+    }
+
+    /// Returns whether the user supplied the source, and only its owner can read it.
+    pub fn is_private(&self) -> bool {
+        let path = match self {
+            Self::Stored(stored) => &stored.store,
+            Self::Archive(archive) => match &archive.origin {
+                ArchiveOrigin::Supplied(path) => path,
+                _ => return false,
+            },
+        };
+        path.metadata()
+            .is_ok_and(|file| folder::is_owner_only(&file))
+    }
+
+    /// Adds what identifies the source's files to `key`.
+    pub fn add_to(&self, key: &mut CacheKey) {
+        match self {
+            Self::Stored(stored) => key.add(&stored.sha256),
+            Self::Archive(archive) => {
+                key.add(&archive.sha256);
+                for path in archive.inner.iter().chain([&archive.folder]) {
+                    key.add(path.as_os_str().as_bytes());
+                }
+            }
+        }
+    }
+}
 
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]
@@ -41,6 +87,9 @@ pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
     });
     let mut wanted = std::collections::BTreeSet::new();
     for source in sources {
+        let Source::Archive(source) = source else {
+            continue;
+        };
         if source.sha256 == found {
             let cached = source.cache_path()?;
             let _lock = cache::lock(&cached, &source.file)?;
@@ -57,7 +106,7 @@ pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
 
 impl SourceArchive {
     /// Unpacks the program as the new folder `to`.
-    pub fn unpack(&self, to: &Path) -> Result<(), Error> {
+    fn unpack(&self, to: &Path) -> Result<(), Error> {
         let outer = self.fetch()?;
         let Some(inner) = &self.inner else {
             return archive::unpack(&outer, &self.file, &self.folder, to);
@@ -71,12 +120,6 @@ impl SourceArchive {
 
     fn cache_path(&self) -> Result<PathBuf, Error> {
         Ok(cache::folder("archives")?.join(&self.sha256))
-    }
-
-    /// Returns whether the user supplied the archive, and only its owner can read it.
-    pub fn is_private(&self) -> bool {
-        matches!(&self.origin, ArchiveOrigin::Supplied(path)
-            if path.metadata().is_ok_and(|file| folder::is_owner_only(&file)))
     }
 
     /// Returns the archive's path in the cache, having put it there if need be.

@@ -18,6 +18,7 @@ mod tests;
 pub use budget::{Budget, Stats, Stop};
 pub use campaign::{Campaign, Classification};
 pub use coverage::{HitClasses, Novelty};
+pub use mutate::neighbours;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;

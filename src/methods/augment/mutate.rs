@@ -3,7 +3,7 @@
 //! An edit that does not fit the input leaves it alone. Havoc never allocates once the input has
 //! room for [`EditLimits::length`] bytes.
 
-use rand::RngExt;
+use rand::{RngExt, SeedableRng};
 
 use super::Rng;
 use crate::engine::exec::MAX_INPUT;
@@ -73,6 +73,20 @@ pub fn longest_mutant(seed_length: usize) -> usize {
 
 pub fn single_edit(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     SINGLE_EDITS[rng.random_range(0..SINGLE_EDITS.len())](input, rng, limits);
+}
+
+/// Returns an endless series of inputs that are one edit away from `seed`, the same every time.
+pub fn neighbours(seed: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let mut rng = Rng::seed_from_u64(0);
+    let limits = EditLimits {
+        length: longest_mutant(seed.len()),
+        block_sizes: 1,
+    };
+    std::iter::repeat_with(move || {
+        let mut input = seed.to_vec();
+        single_edit(&mut input, &mut rng, limits);
+        input
+    })
 }
 
 /// Applies AFL's havoc stage, a stack of 2, 4, ... or 128 random edits.

@@ -215,8 +215,11 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
 
 /// Runs CodeQL, but not as a `CandidateTool`, whose limits on memory and files are too tight.
 fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
-    let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, console::monitor())?;
-    let status = status.ok_or(exec::Error::Interrupted)?;
+    let (command, time) = (command.stdin(Stdio::null()), std::time::Duration::MAX);
+    let end = exec::run_logged(command, log, time, NAME, console::monitor())?;
+    let exec::ToolEnd::Exited(status) = end else {
+        return Err(exec::Error::Interrupted.into());
+    };
     if status.success() {
         return Ok(());
     }

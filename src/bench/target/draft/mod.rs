@@ -4,9 +4,9 @@
 //! repair and the accepted lines.
 
 mod effect;
-mod fix;
+pub(super) mod fix;
 mod pack;
-mod secrets;
+pub(super) mod secrets;
 mod selection;
 
 use std::fs;
@@ -23,11 +23,11 @@ use crate::engine::exec::{self, Options, Subject};
 use selection::FileSelection;
 
 const PACKED_SOURCE: &str = "source.tar.gz";
-const SCRIPT: &str = "build.sh";
+pub(super) const SCRIPT: &str = "build.sh";
 /// The folder in which a target is prepared. It is hidden, so that a catalog ignores leftovers.
 const STAGING_FOLDER: &str = ".new-target.partial";
 
-const REASONING: &str = "Derived from the fix: the lines that it changes, or the executable lines \
+pub(super) const REASONING: &str = "Derived from the fix: the lines that it changes, or the executable lines \
                          around what it inserts, leaving out those that the seed does not execute.";
 
 pub struct TargetDraft {
@@ -84,7 +84,7 @@ impl TargetDraft {
         let repair = fix::edits(&diff, &root)
             .map_err(|why| Error::Invalid(format!("{}: {why}{advice}", self.fix.display())))?;
         let mut manifest = self.manifest(source, repair);
-        save(&manifest, &dir)?;
+        manifest.save(&dir)?;
 
         let mut built = Target::load(&dir)?.build();
         if let Err(Error::Build { advice: text, .. }) = &mut built {
@@ -103,7 +103,7 @@ impl TargetDraft {
                 self.fix.display()
             )));
         }
-        save(&manifest, &dir)?;
+        manifest.save(&dir)?;
         disk::publish(&dir, &destination)?;
         Ok(destination)
     }
@@ -175,7 +175,6 @@ impl TargetDraft {
     fn manifest(&self, source: SourceTable, repair: Vec<SourceEdit>) -> TargetManifest {
         // The edited lines stand in for the accepted ones until the build shows which have code.
         let lines = (repair.iter()).map(|edit| format!("{}:{}", edit.file.display(), edit.line));
-        let extension = self.crash.extension();
         TargetManifest {
             schema: manifest::SCHEMA,
             bug: Bug {
@@ -187,6 +186,7 @@ impl TargetDraft {
             root_cause: RootCauseTable {
                 lines: lines.collect(),
                 reasoning: REASONING.into(),
+                doubts: Vec::new(),
             },
             source: Some(source),
             build: BuildTable {
@@ -196,15 +196,11 @@ impl TargetDraft {
             run: RunTable {
                 program: self.program.clone(),
                 args: self.args.clone(),
-                input_name: extension.map(|extension| format!("input.{}", extension.display())),
+                input_name: manifest::input_name_like(&self.crash),
             },
+            seeds: Default::default(),
             reintroduce: Vec::new(),
             repair,
         }
     }
-}
-
-fn save(manifest: &TargetManifest, dir: &Path) -> Result<(), Error> {
-    let text = toml::to_string(manifest).map_err(|error| Error::Invalid(error.to_string()))?;
-    Ok(disk::write(&dir.join(manifest::FILE), text)?)
 }

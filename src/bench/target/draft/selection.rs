@@ -12,7 +12,7 @@ use super::{TargetDraft, secrets};
 use crate::base::disk::IoContext;
 use crate::base::paths::resolve_dots;
 use crate::bench::target::Error;
-use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only};
+use crate::bench::target::folder::{entries, file_name, is_code, is_compiled, is_owner_only};
 use crate::console;
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -235,8 +235,7 @@ impl SelectionWalk {
             Some(ExclusionReason::OwnerOnly)
         } else if metadata.is_file() && metadata.len() <= MAX_BYTES {
             let contents = fs::read(path).io_context("read", path)?;
-            // These are the magic numbers of ELF files and static libraries.
-            match contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n") {
+            match is_compiled(&contents) {
                 true => Some(ExclusionReason::Compiled),
                 false => secrets::holds_secret(path, &contents).then_some(ExclusionReason::Secret),
             }

@@ -42,7 +42,19 @@ pub fn run_plain(command: &Command, input: &[u8], options: &Options) -> Result<P
     Launcher::new(command, options)?.run_plain(input)
 }
 
+/// Runs any program once, and returns whether LeakSanitizer reports a leak at its end.
+pub fn leaks(command: &Command, input: &[u8], options: &Options) -> Result<bool, Error> {
+    Ok(Launcher::new(command, options)?.leaks(input))
+}
+
 impl Launcher {
+    /// Returns whether LeakSanitizer reports a leak at the end of a run of `input`.
+    pub fn leaks(&self, input: &[u8]) -> bool {
+        let launcher = self.with(|launcher| launcher.tuning.finds_leaks = true);
+        let run = launcher.run_plain(input);
+        run.is_ok_and(|run| run.report() == Some(SanitizerReport::Leak))
+    }
+
     /// Runs the untouched program once on `input`, in a fresh scratch folder.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
         let mut scratch = self.scratch(input)?;

@@ -90,14 +90,14 @@ impl RunningTool {
     }
 }
 
-/// Runs `command` without limits, and appends its output to the file `log`. Returns its exit
-/// status, or `None` if `monitor` was cancelled.
+/// Runs `command` with no limit but `time`, and appends its output to the file `log`.
 pub fn run_logged(
     command: &mut Command,
     log: &Path,
+    time: Duration,
     label: &str,
     monitor: &Monitor,
-) -> Result<Option<ExitStatus>, IoError> {
+) -> Result<ToolEnd, IoError> {
     let program = PathBuf::from(command.get_program());
     let output = File::options().append(true).create(true).open(log);
     let output = output.io_context("write", log)?;
@@ -106,9 +106,6 @@ pub fn run_logged(
         .stderr(output);
     reaper::run_under_reaper(command);
     let tool = RunningTool(command.spawn().io_context("start", &program)?);
-    let end = tool.wait(Duration::MAX, label, monitor, |_, time| thread::sleep(time));
-    Ok(match end.io_context("wait for", &program)? {
-        ToolEnd::Exited(status) => Some(status),
-        ToolEnd::OutOfTime | ToolEnd::Interrupted => None,
-    })
+    let end = tool.wait(time, label, monitor, |_, pause| thread::sleep(pause));
+    end.io_context("wait for", &program)
 }

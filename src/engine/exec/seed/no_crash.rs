@@ -6,7 +6,7 @@ use super::observer::{self, Observer};
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Harness, Subject};
-use crate::failure::{Crash, FailureKind, Outcome, SanitizerReport};
+use crate::failure::{Crash, FailureKind, Outcome};
 
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let (launcher, elf) = (subject.launcher(), &subject.program().modules()[0].elf);
@@ -138,10 +138,5 @@ fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
 /// Returns whether LeakSanitizer reports a leak for `input`. It is false if the program has none.
 pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
     let elf = &subject.program().modules()[0].elf;
-    if !elf.has_asan && !elf.has_symbol("__lsan_init") {
-        return false;
-    }
-    let launcher = (subject.launcher()).with(|launcher| launcher.tuning.finds_leaks = true);
-    let run = launcher.run_plain(input);
-    run.is_ok_and(|run| run.report() == Some(SanitizerReport::Leak))
+    (elf.has_asan || elf.has_symbol("__lsan_init")) && subject.launcher().leaks(input)
 }

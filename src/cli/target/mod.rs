@@ -1,15 +1,21 @@
 //! `rcabench target`, which lists, builds, checks and makes benchmark targets.
 
+mod mine;
+
+use std::collections::BTreeMap;
 use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::slice;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::value_parser;
 
 use super::flags::ExecutionFlags;
 use super::print;
-use crate::base::disk;
-use crate::bench::target::{self, Catalog, StepStatus, Target, TargetDraft};
+use crate::base::pool::{Deadline, Pool};
+use crate::base::{disk, sync::lock};
+use crate::bench::target::{self, BuildOptions, Catalog, StepStatus, Target, TargetDraft};
 use crate::console;
 use crate::engine::exec;
 
@@ -27,6 +33,9 @@ pub enum TargetCommand {
         /// Build each with its repair, as `check` does
         #[arg(long)]
         repaired: bool,
+        /// Cores to use, on several targets at once [default: all]
+        #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+        jobs: Option<u16>,
     },
     /// Prove that targets build, crash, and have real root-cause lines and working repairs
     Check {
@@ -37,6 +46,8 @@ pub enum TargetCommand {
     },
     /// Make a target from your program, crash and fix, in --targets-dir or else ./targets
     New(NewTargetArgs),
+    /// Make targets from the crashes that a project's git history fixes, in --targets-dir
+    Mine(Box<mine::MineArgs>),
 }
 
 #[derive(clap::Args)]
@@ -79,36 +90,55 @@ pub fn run(command: TargetCommand, targets_dirs: &[PathBuf]) -> Result<()> {
             ids,
             archive,
             repaired,
+            jobs,
         } => {
             let catalog = Catalog::open(targets_dirs)?;
             let targets = ids.targets(&catalog)?;
             for path in &archive {
                 target::import_archive(path, &targets)?;
             }
-            for_each(&targets, |target| {
+            let jobs = jobs.map_or(BuildOptions::default().jobs, usize::from);
+            for_each(&targets, jobs, |target, jobs, text| {
+                let options = BuildOptions {
+                    jobs,
+                    ..BuildOptions::default()
+                };
                 let no_repair = "it has no repair; add one to its target.toml";
                 let command = match repaired {
-                    true => target.build_repaired()?.context(no_repair)?,
-                    false => target.build()?,
+                    true => target.build_repaired(&options)?.context(no_repair)?,
+                    false => target.build_with(&options)?,
                 };
-                print(&format!("{}\n", command_line(&command)?))
+                *text = format!("{}\n", command_line(&command)?);
+                Ok(())
             })
         }
         TargetCommand::Check { ids, execution } => {
             let catalog = Catalog::open(targets_dirs)?;
             let options = execution.options(None);
-            for_each(&ids.targets(&catalog)?, |target| check(target, &options))
+            check_all(&ids.targets(&catalog)?, &options)
         }
         TargetCommand::New(args) => {
             let parent = targets_dirs.last().map(PathBuf::as_path);
             new(args, parent.unwrap_or(Path::new("targets")))
         }
+        TargetCommand::Mine(args) => mine::run(*args, targets_dirs.last()),
     }
 }
 
-fn check(target: &Target, options: &exec::Options) -> Result<()> {
+fn check_all(targets: &[&Target], options: &exec::Options) -> Result<()> {
+    for_each(targets, options.jobs, |target, jobs, text| {
+        let options = exec::Options {
+            jobs,
+            ..options.clone()
+        };
+        check(target, &options, text)
+    })
+}
+
+/// Checks a target, and writes the steps to `text`.
+fn check(target: &Target, options: &exec::Options, text: &mut String) -> Result<()> {
     let steps = target.check(options)?;
-    let mut text = format!("{}\n", target.id);
+    *text = format!("{}\n", target.id);
     for (status, description) in &steps {
         let status = match status {
             StepStatus::Ok => "ok",
@@ -116,9 +146,8 @@ fn check(target: &Target, options: &exec::Options) -> Result<()> {
             StepStatus::Failed => "FAILED",
         };
         let indented = description.replace('\n', "\n          ");
-        text += &format!("  {status:8}{indented}\n");
+        *text += &format!("  {status:8}{indented}\n");
     }
-    print(&text)?;
     let has_failed = (steps.iter()).any(|(status, _)| *status == StepStatus::Failed);
     ensure!(!has_failed, "{} failed its check", target.id);
     Ok(())
@@ -147,7 +176,7 @@ fn new(mut args: NewTargetArgs, parent: &Path) -> Result<()> {
         home.display()
     ));
     let catalog = Catalog::open(slice::from_ref(&home))?;
-    check(catalog.get(&draft.id)?, &options)
+    check_all(&[catalog.get(&draft.id)?], &options)
 }
 
 impl TargetIds {
@@ -159,27 +188,54 @@ impl TargetIds {
     }
 }
 
-/// Does `work` for every target, even if some fail.
-fn for_each(targets: &[&Target], work: impl Fn(&Target) -> Result<()>) -> Result<()> {
-    if let [target] = targets {
-        return work(target);
-    }
-    let mut failed = Vec::new();
-    for target in targets {
-        match work(target) {
-            Err(error) if console::is_interrupted() => return Err(error),
+/// Does `work` for every target, even if some fail, on `jobs` cores in all. `work` gets its share
+/// of the cores, and a text to fill. The texts are printed in the order of the targets.
+fn for_each(
+    targets: &[&Target],
+    jobs: usize,
+    work: impl Fn(&Target, usize, &mut String) -> Result<()> + Sync,
+) -> Result<()> {
+    let share = (jobs / targets.len().max(1)).max(1);
+    // The number of texts that have been printed, and those that wait for their turn.
+    let output = Mutex::new((0, BTreeMap::new()));
+    let order = interleave_programs(targets);
+    let pool = Pool::without_progress(&order, Deadline::after(None, console::monitor()));
+    let results = pool.on_threads(jobs, |&index| {
+        let mut text = String::new();
+        let result = work(targets[index], share, &mut text);
+        let (printed, waiting) = &mut *lock(&output);
+        waiting.insert(index, text);
+        while let Some(text) = waiting.remove(printed) {
+            print(&text)?;
+            *printed += 1;
+        }
+        match result {
+            Err(error) if targets.len() == 1 || console::is_interrupted() => Err(error),
             Err(error) => {
                 console::note(&format!("error: {error}"));
-                failed.push(target.id.as_str());
+                Ok(false)
             }
-            Ok(()) => {}
+            Ok(()) => Ok(true),
         }
-    }
+    })?;
+    ensure!(!console::is_interrupted(), target::Error::Interrupted);
+    let failed = results.iter().filter(|(_, has_passed)| !has_passed);
+    let mut failed = Vec::from_iter(failed.map(|&(&index, _)| targets[index].id.as_str()));
+    failed.sort_unstable();
     if !failed.is_empty() {
         let (count, total) = (failed.len(), targets.len());
         bail!("{count} of {total} targets failed: {}", failed.join(", "));
     }
     Ok(())
+}
+
+/// Returns the targets' indices, with the first bug of each program's version before the others.
+/// Those can reuse its build or its objects, but would only wait for it if they started beside it.
+fn interleave_programs(targets: &[&Target]) -> Vec<usize> {
+    let version = |index: usize| (&targets[index].bug.program, &targets[index].bug.version);
+    let mut order = Vec::from_iter(0..targets.len());
+    order.sort_by_key(|&index| index > 0 && version(index) == version(index - 1));
+    order
 }
 
 fn list(ids: &TargetIds, catalog: &Catalog) -> Result<()> {
@@ -207,6 +263,7 @@ fn row(target: &Target) -> [String; 4] {
     let notes = [
         bug.reintroduced.then(|| "re-introduced".to_owned()),
         bug.held_out.then(|| "held out".to_owned()),
+        (!bug.doubts.is_empty()).then(|| "doubtful label".to_owned()),
         (seeds.len() > 1).then(|| format!("seeds: {}", seeds.join(" "))),
     ];
     [

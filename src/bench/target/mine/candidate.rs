@@ -1,0 +1,297 @@
+//! Finds the commits that may fix a failure: those that change a little source code, and add or
+//! edit a regression input.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::git::{Commit, FileChange, Repository};
+use super::ledger::Rejection;
+use super::pattern::PathPatterns;
+use crate::base::disk::IoContext;
+use crate::base::text;
+use crate::bench::target::edit::SourceEdit;
+use crate::bench::target::{Error, compile_regex, folder};
+
+/// The size of the largest fix that is tried by default. A larger one would accept so many lines
+/// that any ranking finds one.
+const DEFAULT_MAX_LINES: usize = 30;
+const MAX_FILES: usize = 3;
+
+/// The paths of a project's tests and fuzzers, whose code is no part of a fix.
+static TEST_CODE: LazyLock<Regex> = LazyLock::new(|| {
+    compile_regex(
+        r"(?ix-u) (^|[/_-]) (unit)? (test(s|ing|suite|data)? | regress(ions?)? | fuzz(ers?|ing)?)
+          ([_-][^/]*)? (/|\.[a-z+]+$)",
+    )
+});
+
+/// The suffixes of files from which C is generated, or that are included in it.
+const GENERATOR_SUFFIXES: [&str; 9] = ["y", "yy", "l", "ll", "re", "def", "ipp", "tcc", "c++"];
+
+/// Which commits are looked at.
+pub struct CommitChoice {
+    /// The patterns of the regression inputs.
+    pub inputs: Vec<String>,
+    pub range: Option<String>,
+    /// A file that names known fixes.
+    pub commits: Option<PathBuf>,
+    pub max_lines: Option<usize>,
+}
+
+/// A commit that adds or edits an input, with its changes sorted into inputs and source code.
+pub struct Candidate {
+    pub commit: String,
+    pub parent: String,
+    is_merge: bool,
+    pub inputs: Vec<FileChange>,
+    sources: Vec<FileChange>,
+}
+
+/// The result of searching the history.
+pub struct Shortlist {
+    /// The number of commits that were looked at.
+    pub searched: usize,
+    /// The candidates that are worth building, newest first, each with its fix.
+    pub candidates: Vec<(Candidate, Vec<SourceEdit>)>,
+    /// The commits that are rejected without a build.
+    pub rejected: Vec<(String, Rejection)>,
+}
+
+impl CommitChoice {
+    pub fn search(&self, repository: &Repository) -> Result<Shortlist, Error> {
+        let patterns = PathPatterns::parse("--inputs", &self.inputs, &repository.folder)?;
+        let is_input = |change: &FileChange| change.new.is_some() && patterns.matches(&change.path);
+        let ids = self.list(repository)?;
+        let commits = repository.commits_with(&ids, is_input)?;
+        if commits.is_empty() {
+            return Err(self.no_match(repository, ids.len()));
+        }
+        let mut shortlist = Shortlist {
+            searched: ids.len(),
+            candidates: Vec::new(),
+            rejected: Vec::new(),
+        };
+        if self.commits.is_some() {
+            let found: HashSet<&String> = commits.iter().map(|commit| &commit.id).collect();
+            let others = ids.iter().filter(|id| !found.contains(id));
+            shortlist
+                .rejected
+                .extend(others.map(|id| (id.clone(), Rejection::NoInput)));
+        }
+        let progress = crate::console::monitor().progress("reading the fixes", None);
+        for (count, commit) in commits.into_iter().enumerate() {
+            let candidate = Candidate::new(commit, is_input);
+            match self.read_fix(&candidate, repository)? {
+                FixOrRejection::Fix(edits) => shortlist.candidates.push((candidate, edits)),
+                FixOrRejection::Rejected(why) => shortlist.rejected.push((candidate.commit, why)),
+            }
+            progress.set(0, &format!("{count} commits"));
+        }
+        shortlist.reject_duplicates();
+        Ok(shortlist)
+    }
+
+    /// Lists the ids of the commits to look at.
+    fn list(&self, repository: &Repository) -> Result<Vec<String>, Error> {
+        let in_range = |range: &str| {
+            let advice = "give --range as `git log` takes it, such as v1.0..v2.0";
+            match repository.list(range) {
+                Err(Error::Invalid(why)) => Err(format!(
+                    "cannot list the commits of {range}; {advice}\n{why}"
+                )),
+                Ok(ids) if ids.is_empty() => Err(format!(
+                    "{range} holds no commit; {advice}, with the older end first"
+                )),
+                listed => return listed,
+            }
+            .map_err(Error::Invalid)
+        };
+        let Some(path) = &self.commits else {
+            return in_range(self.range.as_deref().unwrap_or("HEAD"));
+        };
+        let mut known = read_commit_list(path, repository)?;
+        if let Some(range) = &self.range {
+            let allowed: HashSet<String> = in_range(range)?.into_iter().collect();
+            known.retain(|id| allowed.contains(id));
+        }
+        match known.is_empty() {
+            true => Err(Error::Invalid(format!(
+                "{} names no commit to try; put one id in each line, within any --range",
+                path.display()
+            ))),
+            false => Ok(known),
+        }
+    }
+
+    /// Returns the error for patterns that match nothing, which suggests folders of tests.
+    fn no_match(&self, repository: &Repository, searched: usize) -> Error {
+        let mut counts: HashMap<PathBuf, usize> = HashMap::new();
+        for entry in repository.tree("HEAD").unwrap_or_default() {
+            if is_test(&entry.path) && !is_source(&entry.path) {
+                *counts.entry(entry.path.with_file_name("*")).or_default() += 1;
+            }
+        }
+        let mut counts = Vec::from_iter(counts.into_iter().map(|(path, count)| (count, path)));
+        counts.sort_by(|a, b| b.cmp(a));
+        let examples = counts
+            .iter()
+            .take(3)
+            .map(|(_, path)| format!("'{}'", path.display()));
+        let examples = match counts.is_empty() {
+            true => "'tests/crashes/*'".to_owned(),
+            false => Vec::from_iter(examples).join(" or "),
+        };
+        Error::Invalid(format!(
+            "none of {searched} commits adds or edits a file that matches --inputs '{}'. Give a \
+             quoted pattern that starts at the top of the repository, such as {examples}",
+            self.inputs.join("' or '")
+        ))
+    }
+
+    /// Turns a candidate's changes to source code into edits, if they are few enough.
+    fn read_fix(
+        &self,
+        candidate: &Candidate,
+        repository: &Repository,
+    ) -> Result<FixOrRejection, Error> {
+        use FixOrRejection::{Fix, Rejected};
+        let (max_files, max_lines) = match (self.max_lines, &self.commits) {
+            (None, Some(_)) => (usize::MAX, usize::MAX),
+            (lines, _) => (MAX_FILES, lines.unwrap_or(DEFAULT_MAX_LINES)),
+        };
+        if candidate.sources.len() > max_files {
+            return Ok(Rejected(Rejection::TooLarge));
+        }
+        let (mut edits, mut changed) = (Vec::new(), 0);
+        for file in &candidate.sources {
+            let (Some(old), Some(new)) = (&file.old, &file.new) else {
+                return Ok(Rejected(Rejection::AddsSource));
+            };
+            let (Some(before), Some(after)) = (repository.blob(old)?, repository.blob(new)?) else {
+                return Ok(Rejected(Rejection::MissingFile));
+            };
+            let (before, after) = (split_lines(&before), split_lines(&after));
+            for lines in repository.changed_lines(old, new)? {
+                changed += lines.old.len() + lines.new.len();
+                let number = lines.old.start + 1;
+                let [old, new] = [&before[lines.old], &after[lines.new]].map(<[_]>::concat);
+                let [old, new] = [&old, &new].map(|bytes| String::from_utf8_lossy(bytes));
+                edits.push(SourceEdit::new(&file.path, number, &old, &new));
+            }
+        }
+        Ok(match changed {
+            0 => Rejected(Rejection::NoSource),
+            _ if changed > max_lines => Rejected(Rejection::TooLarge),
+            _ => Fix(edits),
+        })
+    }
+}
+
+enum FixOrRejection {
+    Fix(Vec<SourceEdit>),
+    Rejected(Rejection),
+}
+
+impl Candidate {
+    fn new(commit: Commit, is_input: impl Fn(&FileChange) -> bool) -> Self {
+        let (inputs, mut sources): (_, Vec<_>) = commit.changes.into_iter().partition(is_input);
+        sources.retain(|file| is_source(&file.path) && !is_test(&file.path));
+        Self {
+            commit: commit.id,
+            parent: commit.parent,
+            is_merge: commit.is_merge,
+            inputs,
+            sources,
+        }
+    }
+}
+
+impl Shortlist {
+    /// Rejects the merges and cherry-picks that bring the same fix as an older candidate. A merge is
+    /// kept if the fix and its input came in separate commits.
+    fn reject_duplicates(&mut self) {
+        let (mut fixes, mut blobs, mut unique) = (HashSet::new(), HashSet::new(), Vec::new());
+        for (candidate, edits) in self.candidates.drain(..).rev() {
+            let texts = Vec::from_iter(
+                edits
+                    .iter()
+                    .map(|edit| (edit.old.clone(), edit.new.clone())),
+            );
+            let paths = Vec::from_iter(candidate.inputs.iter().map(|input| input.path.clone()));
+            let own_blobs = candidate.inputs.iter().map(|input| input.new.clone());
+            let new_blobs = own_blobs.filter(|blob| blobs.insert(blob.clone())).count();
+            match fixes.insert((texts, paths)) && (new_blobs > 0 || !candidate.is_merge) {
+                true => unique.push((candidate, edits)),
+                false => self.rejected.push((candidate.commit, Rejection::Duplicate)),
+            }
+        }
+        self.candidates.extend(unique.into_iter().rev());
+    }
+}
+
+/// Reads the first word of each line that is no comment, as `git log --oneline` prints them too.
+fn read_commit_list(path: &Path, repository: &Repository) -> Result<Vec<String>, Error> {
+    let list = text::read(path, text::HANDWRITTEN_MIB).io_context("read", path)?;
+    let first_words = list.lines().filter_map(|line| {
+        let mut words = line.split(|c: char| c.is_whitespace() || ",;|\"'".contains(c));
+        words
+            .find(|word| !word.is_empty())
+            .filter(|word| !word.starts_with('#'))
+    });
+    let names = Vec::from_iter(first_words);
+    let (mut ids, mut seen) = (Vec::new(), HashSet::new());
+    for (name, id) in names.iter().zip(repository.resolve(&names)?) {
+        let id = id.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{}: '{name:.100}' is no commit of {}; fetch it, or remove its line",
+                path.display(),
+                repository.folder.display()
+            ))
+        })?;
+        ids.extend(seen.insert(id.clone()).then_some(id));
+    }
+    Ok(ids)
+}
+
+fn is_source(path: &Path) -> bool {
+    let suffix = path.extension().unwrap_or_default();
+    folder::is_code(path) || GENERATOR_SUFFIXES.iter().any(|known| suffix == *known)
+}
+
+fn is_test(path: &Path) -> bool {
+    TEST_CODE.is_match(path.as_os_str().as_encoded_bytes())
+}
+
+/// Splits text into lines, each with its line end.
+pub fn split_lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n').collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_of_tests_is_told_from_the_programs() {
+        for path in [
+            "tests/a.c",
+            "test-dev/b.c",
+            "src/a_test.cc",
+            "test_a.c",
+            "x/fuzz/a.c",
+        ] {
+            assert!(is_test(path.as_ref()), "{path}");
+        }
+        for path in [
+            "src/latest.c",
+            "src/pcre2test.c",
+            "contest/a.c",
+            "src/fuzzy.c",
+        ] {
+            assert!(!is_test(path.as_ref()), "{path}");
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! Makes targets from the crashes that a project's git history fixes, for `target mine`.
+//!
+//! `candidate` searches the history, which `git` reads. For each candidate, `trial` builds the
+//! source that `snapshot` copies, `proof` runs its `inputs` before and after the fix, and `label`
+//! gives the accepted lines. The `ledger` keeps every result, and `summary` counts them.
+
+mod candidate;
+mod git;
+mod inputs;
+mod label;
+mod ledger;
+mod pattern;
+mod proof;
+mod snapshot;
+mod summary;
+mod trial;
+
+use std::path::{self, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+pub use candidate::CommitChoice;
+
+use super::cache::CacheKey;
+use super::edit::SourceEdit;
+use super::toolchain::Toolchain;
+use super::{Error, Target, folder, objects};
+use crate::base::disk::{IoContext, WorkFolder};
+use crate::base::monitor::Verbosity;
+use crate::base::pool::run_workers;
+use crate::base::sync::lock;
+use crate::console;
+use crate::engine::exec::Options;
+use crate::methods::external::BuildVariables;
+use candidate::Candidate;
+use git::Repository;
+use ledger::{Ledger, LedgerEntry, MiningResult};
+use pattern::PathPatterns;
+use snapshot::Snapshots;
+use trial::CandidateTrial;
+
+/// The folders, beside the targets, that hold their sources and each project's records.
+const STORE: &str = "sources";
+const RECORDS: &str = "mining";
+
+/// The time after which a run counts as a hang, unless the user sets another.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The script that builds an ordinary project. It needs the variable `program`.
+const USUAL_BUILD: &str = include_str!("build.sh");
+
+/// What the user asks `target mine` to do.
+pub struct MiningJob {
+    pub repository: PathBuf,
+    /// The folder that receives the targets.
+    pub output: PathBuf,
+    /// Whether the user has left the choice of `output` to us.
+    pub is_default_output: bool,
+    pub name: Option<String>,
+    pub choice: CommitChoice,
+    /// The number of confirmed crashes at which mining stops.
+    pub limit: usize,
+    /// Whether to try again what has been rejected under the same settings.
+    pub retry: bool,
+    /// A shell command that decodes each input.
+    pub extract: Option<String>,
+    pub leave_out: Vec<String>,
+    pub include: Vec<String>,
+    /// A shell command that builds the program inside the source.
+    pub build: Option<String>,
+    pub build_timeout: Duration,
+    /// The program's path, relative to the source.
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub options: Options,
+}
+
+/// What all workers of a job share.
+struct Miner<'a> {
+    job: &'a MiningJob,
+    repository: Repository,
+    project: String,
+    script: String,
+    /// A digest of all that decides a candidate's result.
+    settings: String,
+    snapshots: Snapshots,
+    /// The folder of the ledger, the logs and the inputs of other failures.
+    records: PathBuf,
+    /// The folder in which targets are prepared. Its lock keeps out other runs on this project.
+    staging: WorkFolder,
+}
+
+/// How far the workers are.
+struct MiningState<'a> {
+    ledger: Ledger,
+    /// The candidates that no worker has taken, the next one last.
+    waiting: Vec<&'a (Candidate, Vec<SourceEdit>)>,
+    running: usize,
+    finished: usize,
+    confirmed: usize,
+}
+
+impl MiningJob {
+    /// Mines the history, and returns the summary.
+    pub fn run(&self) -> Result<String, Error> {
+        let repository = Repository::open(&self.repository)?;
+        self.validate(&repository)?;
+        let project = self.project_name(&repository)?;
+        let patterns = |flag, values| PathPatterns::parse(flag, values, &repository.folder);
+        let (leave_out, include) = (
+            patterns("--leave-out", &self.leave_out)?,
+            patterns("--include", &self.include)?,
+        );
+        let script = self.script();
+        let settings = self.settings(&script)?;
+        let shortlist = self.choice.search(&repository)?;
+        let staging = self.output.join(format!(".mining-{project}.partial"));
+        let miner = Miner {
+            job: self,
+            snapshots: Snapshots::new(leave_out, include)?,
+            records: self.output.join(RECORDS).join(&project),
+            staging: WorkFolder::take(&staging, &format!("mining {project}"), console::monitor())?,
+            repository,
+            project,
+            script,
+            settings,
+        };
+        let mined = miner.mine(&shortlist.candidates);
+        if console::is_interrupted() {
+            console::note("the results so far are saved; the same command goes on from them");
+        }
+        let ledger = mined?;
+        objects::trim()?;
+        miner.warn_of_secrets();
+        Ok(miner.summarise(&shortlist, &ledger))
+    }
+
+    fn validate(&self, repository: &Repository) -> Result<(), Error> {
+        let output = path::absolute(&self.output).io_context("find", &self.output)?;
+        let why = if !folder::stays_inside(&self.program) {
+            let program = self.program.display();
+            format!("give {program} relative to the source, where the build makes it")
+        } else if self.is_default_output && output.starts_with(&repository.folder) {
+            "the targets would go to ./targets, inside the repository; name a folder for them \
+             with --targets-dir"
+                .to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(why))
+    }
+
+    fn project_name(&self, repository: &Repository) -> Result<String, Error> {
+        let mut names = repository.folder.ancestors().map(folder::file_name);
+        let own_name = names.find(|name| name != ".git").unwrap_or_default();
+        let own_name = folder::plain_name(own_name.trim_end_matches(".git"));
+        let name = self.name.clone().unwrap_or(own_name);
+        match name.starts_with(char::is_alphanumeric) && folder::plain_name(&name) == name {
+            true => Ok(name),
+            false => Err(Error::Invalid(format!(
+                "'{name}' cannot start an id; give --name with letters, digits, '.', '_' and '-'"
+            ))),
+        }
+    }
+
+    /// Returns the text of the targets' build script.
+    fn script(&self) -> String {
+        if let Some(command) = &self.build {
+            return format!("#!/bin/sh\n{command}\n");
+        }
+        let program = self.program.to_string_lossy();
+        let program = shlex::try_quote(&program).unwrap_or_default();
+        USUAL_BUILD.replacen("root=", &format!("program={program}\nroot="), 1)
+    }
+
+    fn settings(&self, script: &str) -> Result<String, Error> {
+        let mut key: CacheKey = Toolchain::from_env(&BuildVariables::new()).key()?;
+        key.add(script);
+        let limits = (
+            self.build_timeout,
+            self.options.timeout,
+            self.options.memory_limit_mb,
+        );
+        let files = (
+            &self.choice.inputs,
+            &self.extract,
+            &self.leave_out,
+            &self.include,
+        );
+        key.add(format!("{:?}", (&self.program, &self.args, limits, files)));
+        Ok(key.finish())
+    }
+}
+
+impl Miner<'_> {
+    /// Tries the candidates that have no result yet, and returns the ledger with all results.
+    fn mine(&self, candidates: &[(Candidate, Vec<SourceEdit>)]) -> Result<Ledger, Error> {
+        let mut state = MiningState {
+            ledger: Ledger::open(&self.records)?,
+            waiting: Vec::new(),
+            running: 0,
+            finished: 0,
+            confirmed: 0,
+        };
+        for item @ (candidate, _) in candidates.iter().rev() {
+            let known = self.earlier_result(&candidate.commit, &state.ledger)?;
+            match &known {
+                Some(entry) => state.count(&entry.result),
+                None => state.waiting.push(item),
+            }
+            state.ledger.commits.remove(&candidate.commit);
+            state
+                .ledger
+                .commits
+                .extend(known.map(|entry| (candidate.commit.clone(), entry)));
+        }
+        let (total, known) = (candidates.len(), state.finished);
+        console::note(&format!(
+            "mining {}: {total} candidates, of which {known} have a result already",
+            self.project
+        ));
+        let progress =
+            console::monitor().progress(&format!("mining {}", self.project), Some(total as u64));
+        let cores = self.job.options.jobs;
+        let workers = cores.min(state.waiting.len()).min(self.job.limit).max(1);
+        let state = Mutex::new(state);
+        let work = || -> Result<(), Error> {
+            let take = || lock(&state).take(self.job.limit);
+            while let Some((candidate, fix)) = take() {
+                let (commit, subject) = (
+                    &candidate.commit,
+                    self.repository.subject(&candidate.commit)?,
+                );
+                let result =
+                    CandidateTrial::new(self, candidate, &subject, fix)?.run(cores / workers)?;
+                let mut state = lock(&state);
+                state.running -= 1;
+                state.count(&result);
+                let (finished, confirmed) = (state.finished, state.confirmed);
+                console::note(&format!(
+                    "[{finished}/{total}] {} {}",
+                    short_id(commit),
+                    result.describe()
+                ));
+                progress.set(
+                    finished as u64,
+                    &format!("{finished} of {total}; {confirmed} confirmed"),
+                );
+                let settings = self.settings.clone();
+                state.ledger.commits.insert(
+                    commit.clone(),
+                    LedgerEntry {
+                        subject,
+                        settings,
+                        result,
+                    },
+                );
+                state.ledger.save(&self.records)?;
+            }
+            Ok(())
+        };
+        let ends = run_workers(workers, |_| {
+            work().inspect_err(|_| lock(&state).waiting.clear())
+        });
+        ends.into_iter().collect::<Result<(), _>>()?;
+        Ok(std::mem::take(&mut lock(&state).ledger))
+    }
+
+    /// Returns the result of an earlier run, if it still holds. A target is never made twice, so
+    /// that the user's corrections to it stay.
+    fn earlier_result(&self, commit: &str, ledger: &Ledger) -> Result<Option<LedgerEntry>, Error> {
+        let (id, recorded) = (self.target_id(commit), ledger.commits.get(commit));
+        let folder = self.job.output.join(&id);
+        let is_crash = |entry: &&LedgerEntry| matches!(entry.result, MiningResult::Crash { .. });
+        if !folder.exists() {
+            let holds = |entry: &&LedgerEntry| entry.settings == self.settings && !self.job.retry;
+            return Ok(recorded
+                .filter(|entry| !is_crash(entry))
+                .filter(holds)
+                .cloned());
+        }
+        if let Some(entry) = recorded.filter(is_crash) {
+            return Ok(Some(entry.clone()));
+        }
+        // The earlier run was killed between saving the target and the ledger.
+        let bug = Target::load(&folder)?.bug;
+        Ok(Some(LedgerEntry {
+            subject: bug.name,
+            settings: self.settings.clone(),
+            result: MiningResult::Crash {
+                target: id,
+                crash: bug.kind,
+                doubts: bug.doubts,
+            },
+        }))
+    }
+
+    fn target_id(&self, commit: &str) -> String {
+        format!("{}_{}", self.project, short_id(commit))
+    }
+
+    /// Returns the options of one candidate's runs, which take one core and print nothing.
+    fn options(&self) -> Options {
+        Options {
+            jobs: 1,
+            timeout: self.job.options.timeout.or(Some(DEFAULT_TIMEOUT)),
+            monitor: console::monitor().with_verbosity(Verbosity::Silent),
+            ..self.job.options.clone()
+        }
+    }
+
+    fn warn_of_secrets(&self) {
+        const MAX_NAMED: usize = 10;
+        let secrets = self.snapshots.secrets();
+        let mut names = Vec::from_iter(
+            secrets
+                .iter()
+                .take(MAX_NAMED)
+                .map(|path| path.display().to_string()),
+        );
+        names.extend(
+            (secrets.len() > MAX_NAMED).then(|| format!("{} more", secrets.len() - MAX_NAMED)),
+        );
+        if !names.is_empty() {
+            console::warn(&format!(
+                "left out of the sources, since they look secret: {}. If a build needs one, name \
+                 it with --include",
+                names.join(", ")
+            ));
+        }
+    }
+}
+
+impl<'a> MiningState<'a> {
+    /// Takes the next candidate, unless those that are running could reach the limit by themselves.
+    /// So the same bugs are confirmed on any number of cores.
+    fn take(&mut self, limit: usize) -> Option<&'a (Candidate, Vec<SourceEdit>)> {
+        let is_needed = self.confirmed + self.running < limit;
+        let next = self.waiting.pop_if(|_| is_needed)?;
+        self.running += 1;
+        Some(next)
+    }
+
+    fn count(&mut self, result: &MiningResult) {
+        self.finished += 1;
+        self.confirmed += usize::from(matches!(result, MiningResult::Crash { .. }));
+    }
+}
+
+/// Shortens a commit's id to the length that targets' ids have.
+fn short_id(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
+}

@@ -1,0 +1,136 @@
+//! Writes the text with which mining ends: the bugs that were found, and why the rest were not.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::candidate::Shortlist;
+use super::ledger::{Ledger, LedgerEntry, MiningResult, Rejection};
+use super::{Miner, short_id};
+
+impl MiningResult {
+    /// Says in a few words what became of a commit.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Crash { crash, .. } => format!("confirmed: {crash}"),
+            Self::OtherFailure { failure, .. } => format!("no crash: {}", failure.describe()),
+            Self::Rejected { reason, .. } => format!("rejected: {}", reason.describe()),
+        }
+    }
+}
+
+impl Miner<'_> {
+    pub(super) fn summarise(&self, shortlist: &Shortlist, ledger: &Ledger) -> String {
+        let (mut crashes, mut doubts, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut reasons: BTreeMap<Rejection, Vec<(&str, Option<&String>)>> = BTreeMap::new();
+        for (commit, reason) in &shortlist.rejected {
+            reasons.entry(*reason).or_default().push((commit, None));
+        }
+        let mut untried = 0;
+        for (candidate, _) in &shortlist.candidates {
+            let commit = candidate.commit.as_str();
+            let Some(LedgerEntry {
+                subject, result, ..
+            }) = ledger.commits.get(commit)
+            else {
+                untried += 1;
+                continue;
+            };
+            match result {
+                MiningResult::Crash {
+                    target,
+                    crash,
+                    doubts: own,
+                } => {
+                    crashes.push(format!("{target}  {crash}"));
+                    doubts
+                        .extend((!own.is_empty()).then(|| format!("{target}  {}", own.join("; "))));
+                }
+                MiningResult::OtherFailure { failure, .. } => {
+                    others.push(format!(
+                        "{}  {:13}  {subject:.70}",
+                        short_id(commit),
+                        failure.describe()
+                    ));
+                }
+                MiningResult::Rejected { reason, detail } => {
+                    reasons
+                        .entry(*reason)
+                        .or_default()
+                        .push((commit, detail.as_ref()));
+                }
+            }
+        }
+        let (output, records) = (self.job.output.display(), self.records.display());
+        let mut text = format!(
+            "Commits searched: {}. Candidates to build: {}.\n",
+            shortlist.searched,
+            shortlist.candidates.len()
+        );
+        let mut section = |title: String, rows: &[String]| {
+            let _ = writeln!(text, "\n{title}");
+            rows.iter().for_each(|row| text.extend(["  ", row, "\n"]));
+        };
+        section(
+            format!(
+                "Crashes confirmed, as targets in {output}: {}",
+                crashes.len()
+            ),
+            &crashes,
+        );
+        if !doubts.is_empty() {
+            section(
+                format!(
+                    "Doubtful labels, to review in target.toml: {}",
+                    doubts.len()
+                ),
+                &doubts,
+            );
+        }
+        if !others.is_empty() {
+            let count = others.len();
+            section(
+                format!("Other failures, with their inputs in {records}/inputs: {count}"),
+                &others,
+            );
+        }
+        let row = |(reason, commits): (&Rejection, &Vec<(&str, _)>)| {
+            let example = short_id(commits[0].0);
+            format!(
+                "{:5}  {} ({}{example})",
+                commits.len(),
+                reason.describe(),
+                if commits.len() > 1 { "such as " } else { "" }
+            )
+        };
+        let rejected: usize = reasons.values().map(Vec::len).sum();
+        section(
+            format!("Rejected: {rejected}"),
+            &Vec::from_iter(reasons.iter().map(row)),
+        );
+        if untried > 0 {
+            section(format!("Not tried, because of --limit: {untried}"), &[]);
+        }
+        for reason in [Rejection::BuildFails, Rejection::CannotAnalyse] {
+            if let Some(&(commit, Some(detail))) = reasons.get(&reason).map(|commits| &commits[0]) {
+                let title = format!("For {}, {}:", short_id(commit), reason.describe());
+                section(title, &Vec::from_iter(detail.lines().map(str::to_owned)));
+            }
+        }
+        let build_failures = [
+            Rejection::BuildFails,
+            Rejection::BuildHangs,
+            Rejection::FixDoesNotBuild,
+        ];
+        if build_failures
+            .iter()
+            .any(|reason| reasons.contains_key(reason))
+        {
+            let advice = "Change --build, or install what is missing and add --retry";
+            section(
+                format!("The logs of failed builds are in {records}/logs. {advice}."),
+                &[],
+            );
+        }
+        text
+    }
+}
