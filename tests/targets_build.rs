@@ -186,7 +186,9 @@ fn pack(files: &[(&str, &str)]) -> (Vec<u8>, String) {
         header.set_size(contents.len() as u64);
         header.set_mode(0o644);
         let path = format!("table-1/{name}");
-        archive.append_data(&mut header, path, contents.as_bytes()).unwrap();
+        archive
+            .append_data(&mut header, path, contents.as_bytes())
+            .unwrap();
     }
     let archive = archive.into_inner().unwrap();
     let hash: String = Sha256::digest(&archive)
@@ -202,24 +204,35 @@ fn a_check_is_taken_out_by_line_numbers_and_the_seed_is_in_the_source() {
     let (archive, hash) = pack(&[("table.c", &checked), ("tests.txt", "1\n4\n2\n")]);
     let fixture = Fixture::new();
     let source = format!("[source]\nfile = 'table.tar'\nfolder = 'table-1'\nsha256 = '{hash}'\n");
-    let manifest = MANIFEST.split("[[repair]]").next().unwrap().to_owned()
+    let manifest = MANIFEST
+        .split("[[repair]]")
+        .next()
+        .unwrap()
+        .replace("table.c:8", "table.c:6")
         + &source
-        + "[[reintroduce]]\nfile = 'table.c'\nline = 8\nlast_line = 9\n"
+        + "[[reintroduce]]\nfile = 'table.c'\nline = 8\nlast_line = 8\n"
         + "[seeds]\ndefault = { file = 'tests.txt', line = 2 }\n";
     fixture.write(TOML, &manifest);
     fixture.write(BUILD, SCRIPT.replace("rcabench/", ""));
     fixture.write("targets/table/table.tar", archive);
-    assert_says(&fixture.run(&["check", "table"], 1).err, "called default too");
+    assert_says(
+        &fixture.run(&["check", "table"], 1).err,
+        "called default too",
+    );
     fs::remove_dir_all(fixture.path("targets/table/seeds")).unwrap();
     let printed = fixture.run(&["check", "table"], 0).out;
     assert_says(&printed, "seed default crashes");
     assert_says(&printed, "with the repair, seed default no longer crashes");
     for (old, new, wanted) in [
         ("line = 2", "line = 4", "tests.txt has no lines 4 to 4"),
-        ("tests.txt", "other.txt", "other.txt is no file of the source"),
+        (
+            "tests.txt",
+            "other.txt",
+            "other.txt is no file of the source",
+        ),
         ("tests.txt", "../tests.txt", "inside the source"),
-        ("last_line = 9", "last_line = 99", "it has no lines 8 to 99"),
-        ("last_line = 9", "", "changes nothing"),
+        ("last_line = 8", "last_line = 99", "it has no lines 8 to 99"),
+        ("last_line = 8", "", "changes nothing"),
     ] {
         fixture.write(TOML, manifest.replace(old, new));
         assert_says(&fixture.run(&["check", "table"], 1).err, wanted);

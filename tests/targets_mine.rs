@@ -61,7 +61,10 @@ impl Project {
         let project = Self(Fixture::new());
         project.write("main.c", MAIN);
         project.write("handle.c", HANDLE);
-        project.write("include/limits_of.h", "#define FITS(n) ((unsigned)(n) <= 4)\n");
+        project.write(
+            "include/limits_of.h",
+            "#define FITS(n) ((unsigned)(n) <= 4)\n",
+        );
         project.write("Makefile", MAKEFILE);
         project.write("tests/all.txt", "x1\n\nx2\n");
         project.write(".env", "PASSWORD=hunter2\n");
@@ -141,7 +144,12 @@ fn crashes_become_targets_and_every_other_commit_is_accounted_for() {
     project.fix("handle.c", "return 0 * n;", "return 0;", "n1");
     project.fix("handle.c", "return 0;", "return 0", "x4");
     project.fix("handle.c", "return 0\n", "return 0;\n", "x5");
-    project.fix("handle.c", "static", &format!("{}static", "\n".repeat(31)), "x6");
+    project.fix(
+        "handle.c",
+        "static",
+        &format!("{}static", "\n".repeat(31)),
+        "x6",
+    );
     project.write("tests/x7.txt", "x7\n");
     project.commit("Add a test");
     project.write("handle.c", "work in progress");
@@ -208,7 +216,10 @@ fn an_unchanged_file_is_compiled_once_and_its_debug_information_names_each_build
     let first = project.fix_division();
     let second = project.fix("handle.c", "*(volatile int *)0", "0", "n1");
     let log = project.0.path("compiled");
-    let counter = format!("#!/bin/sh\necho \"$*\" >> {}\nexec cc \"$@\"\n", log.display());
+    let counter = format!(
+        "#!/bin/sh\necho \"$*\" >> {}\nexec cc \"$@\"\n",
+        log.display()
+    );
     project.0.write("counting-cc", counter);
     let compiler = project.0.path("counting-cc");
     fs::set_permissions(&compiler, fs::Permissions::from_mode(0o755)).unwrap();
@@ -221,9 +232,17 @@ fn an_unchanged_file_is_compiled_once_and_its_debug_information_names_each_build
     let mut command = project.0.command(&["build", "--jobs", "2"]);
     command.args([first, second].map(|commit| format!("calc_{commit}")));
     let printed = finish(command.env("CC", &compiler), 0).out;
-    let folders = Vec::from_iter(printed.lines().map(|line| line.split('/').rev().nth(2).unwrap()));
+    let folders = Vec::from_iter(
+        printed
+            .lines()
+            .map(|line| line.split('/').rev().nth(2).unwrap()),
+    );
     for (own, other) in [(folders[0], folders[1]), (folders[1], folders[0])] {
-        let program = fs::read(project.0.path(&format!("my cache/builds/{own}/source/calc")));
+        let program = fs::read(
+            project
+                .0
+                .path(&format!("my cache/builds/{own}/source/calc")),
+        );
         let program = String::from_utf8_lossy(&program.unwrap()).into_owned();
         assert!(program.contains(own) && !program.contains(other));
         assert!(!program.contains("@build-folder"));
@@ -234,12 +253,16 @@ fn an_unchanged_file_is_compiled_once_and_its_debug_information_names_each_build
 #[ignore = "needs git and cmake"]
 fn a_test_may_be_appended_and_encoded_and_come_with_a_merge() {
     let project = Project::new();
-    let cmake = "project(calc C)\ninclude_directories(include)\nadd_executable(calc main.c handle.c)";
+    let cmake =
+        "project(calc C)\ninclude_directories(include)\nadd_executable(calc main.c handle.c)";
     project.write("CMakeLists.txt", cmake);
     project.write("Makefile", "");
     project.commit("Move to CMake");
     project.git(&["checkout", "--quiet", "-b", "topic"]);
-    project.write("handle.c", &HANDLE.replace("share = n;", "share = n ? n : 1;"));
+    project.write(
+        "handle.c",
+        &HANDLE.replace("share = n;", "share = n ? n : 1;"),
+    );
     project.commit("Mend the division");
     project.write("tests/all.txt", "x1\n\nx2\nD0\n");
     project.commit("Test the division");
@@ -247,7 +270,10 @@ fn a_test_may_be_appended_and_encoded_and_come_with_a_merge() {
     project.git(&["merge", "--quiet", "--no-ff", "--no-edit", "topic"]);
     let merge = project.git(&["rev-parse", "--short=10", "HEAD"]);
     project.mine(&["--extract", "tr A-Z a-z"]);
-    assert_eq!(project.read(&format!("targets/calc_{merge}/seeds/default")), "d0\n");
+    assert_eq!(
+        project.read(&format!("targets/calc_{merge}/seeds/default")),
+        "d0\n"
+    );
 }
 
 #[test]
@@ -255,17 +281,32 @@ fn a_test_may_be_appended_and_encoded_and_come_with_a_merge() {
 fn commits_are_chosen_by_list_range_and_limit() {
     let project = Project::new();
     let division = project.fix_division();
-    let masked = project.fix("handle.c", "line[0] == 'n')", "line[0] == 'n' && n != 1)", "n1");
+    let masked = project.fix(
+        "handle.c",
+        "line[0] == 'n')",
+        "line[0] == 'n' && n != 1)",
+        "n1",
+    );
     let is_target = |commit: &str| project.0.path(&format!("targets/calc_{commit}")).exists();
 
-    let hanging = ["--build", "sleep 60", "--build-timeout", "0.1", "--range", "HEAD~..HEAD"];
+    let hanging = [
+        "--build",
+        "sleep 60",
+        "--build-timeout",
+        "0.1",
+        "--range",
+        "HEAD~..HEAD",
+    ];
     assert_says(&project.mine(&hanging).out, "1  the build takes longer");
     let limited = project.mine(&["--build", BUILD, "--limit", "1"]).out;
     assert_says(&limited, "Not tried, because of --limit: 1");
     assert_says(&limited, "the fix may only hide the bug");
     assert!(is_target(&masked) && !is_target(&division));
 
-    let list = format!("\u{feff}# Known fixes\r\n\r\n{} Mend it\r\n", division.to_uppercase());
+    let list = format!(
+        "\u{feff}# Known fixes\r\n\r\n{} Mend it\r\n",
+        division.to_uppercase()
+    );
     project.0.write("list", list);
     let listed = project.mine(&["--build", BUILD, "--commits", "list"]).out;
     assert_says(&listed, "Commits searched: 1.");
@@ -286,9 +327,18 @@ fn a_wrong_repository_pattern_or_commit_gets_the_next_step() {
         ("calc/tests --inputs *", "but a folder inside one"),
         ("shallow --inputs *", "git fetch --unshallow"),
         ("calc --inputs *.png", "such as 'tests/*'"),
-        ("calc --inputs * --range v1..v2", "give --range as `git log` takes it"),
-        ("calc --inputs * --range HEAD..HEAD~", "with the older end first"),
-        ("calc --inputs * --commits list", "'0123456789' is no commit"),
+        (
+            "calc --inputs * --range v1..v2",
+            "give --range as `git log` takes it",
+        ),
+        (
+            "calc --inputs * --range HEAD..HEAD~",
+            "with the older end first",
+        ),
+        (
+            "calc --inputs * --commits list",
+            "'0123456789' is no commit",
+        ),
         ("calc --inputs * --name a/b", "cannot start an id"),
     ] {
         let arguments = format!("mine {arguments} -- ./calc @@");

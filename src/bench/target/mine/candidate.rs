@@ -48,14 +48,16 @@ pub struct Candidate {
     is_merge: bool,
     pub inputs: Vec<FileChange>,
     sources: Vec<FileChange>,
+    /// The changes to the source code, as edits of the parent. `read_fix` fills them in.
+    pub fix: Vec<SourceEdit>,
 }
 
 /// The result of searching the history.
 pub struct Shortlist {
     /// The number of commits that were looked at.
     pub searched: usize,
-    /// The candidates that are worth building, newest first, each with its fix.
-    pub candidates: Vec<(Candidate, Vec<SourceEdit>)>,
+    /// The candidates that are worth building, newest first.
+    pub candidates: Vec<Candidate>,
     /// The commits that are rejected without a build.
     pub rejected: Vec<(String, Rejection)>,
 }
@@ -83,10 +85,10 @@ impl CommitChoice {
         }
         let progress = crate::console::monitor().progress("reading the fixes", None);
         for (count, commit) in commits.into_iter().enumerate() {
-            let candidate = Candidate::new(commit, is_input);
-            match self.read_fix(&candidate, repository)? {
-                FixOrRejection::Fix(edits) => shortlist.candidates.push((candidate, edits)),
-                FixOrRejection::Rejected(why) => shortlist.rejected.push((candidate.commit, why)),
+            let mut candidate = Candidate::new(commit, is_input);
+            match self.read_fix(&mut candidate, repository)? {
+                None => shortlist.candidates.push(candidate),
+                Some(why) => shortlist.rejected.push((candidate.commit, why)),
             }
             progress.set(0, &format!("{count} commits"));
         }
@@ -96,25 +98,12 @@ impl CommitChoice {
 
     /// Lists the ids of the commits to look at.
     fn list(&self, repository: &Repository) -> Result<Vec<String>, Error> {
-        let in_range = |range: &str| {
-            let advice = "give --range as `git log` takes it, such as v1.0..v2.0";
-            match repository.list(range) {
-                Err(Error::Invalid(why)) => Err(format!(
-                    "cannot list the commits of {range}; {advice}\n{why}"
-                )),
-                Ok(ids) if ids.is_empty() => Err(format!(
-                    "{range} holds no commit; {advice}, with the older end first"
-                )),
-                listed => return listed,
-            }
-            .map_err(Error::Invalid)
-        };
         let Some(path) = &self.commits else {
-            return in_range(self.range.as_deref().unwrap_or("HEAD"));
+            return list_range(repository, self.range.as_deref().unwrap_or("HEAD"));
         };
         let mut known = read_commit_list(path, repository)?;
         if let Some(range) = &self.range {
-            let allowed: HashSet<String> = in_range(range)?.into_iter().collect();
+            let allowed: HashSet<String> = list_range(repository, range)?.into_iter().collect();
             known.retain(|id| allowed.contains(id));
         }
         match known.is_empty() {
@@ -151,27 +140,27 @@ impl CommitChoice {
         ))
     }
 
-    /// Turns a candidate's changes to source code into edits, if they are few enough.
+    /// Turns a candidate's changes to source code into its fix. Returns the reason if it has none
+    /// that is worth trying.
     fn read_fix(
         &self,
-        candidate: &Candidate,
+        candidate: &mut Candidate,
         repository: &Repository,
-    ) -> Result<FixOrRejection, Error> {
-        use FixOrRejection::{Fix, Rejected};
+    ) -> Result<Option<Rejection>, Error> {
         let (max_files, max_lines) = match (self.max_lines, &self.commits) {
             (None, Some(_)) => (usize::MAX, usize::MAX),
             (lines, _) => (MAX_FILES, lines.unwrap_or(DEFAULT_MAX_LINES)),
         };
         if candidate.sources.len() > max_files {
-            return Ok(Rejected(Rejection::TooLarge));
+            return Ok(Some(Rejection::TooLarge));
         }
-        let (mut edits, mut changed) = (Vec::new(), 0);
+        let mut changed = 0;
         for file in &candidate.sources {
             let (Some(old), Some(new)) = (&file.old, &file.new) else {
-                return Ok(Rejected(Rejection::AddsSource));
+                return Ok(Some(Rejection::AddsSource));
             };
             let (Some(before), Some(after)) = (repository.blob(old)?, repository.blob(new)?) else {
-                return Ok(Rejected(Rejection::MissingFile));
+                return Ok(Some(Rejection::MissingFile));
             };
             let (before, after) = (split_lines(&before), split_lines(&after));
             for lines in repository.changed_lines(old, new)? {
@@ -179,20 +168,17 @@ impl CommitChoice {
                 let number = lines.old.start + 1;
                 let [old, new] = [&before[lines.old], &after[lines.new]].map(<[_]>::concat);
                 let [old, new] = [&old, &new].map(|bytes| String::from_utf8_lossy(bytes));
-                edits.push(SourceEdit::new(&file.path, number, &old, &new));
+                candidate
+                    .fix
+                    .push(SourceEdit::new(&file.path, number, &old, &new));
             }
         }
         Ok(match changed {
-            0 => Rejected(Rejection::NoSource),
-            _ if changed > max_lines => Rejected(Rejection::TooLarge),
-            _ => Fix(edits),
+            0 => Some(Rejection::NoSource),
+            _ if changed > max_lines => Some(Rejection::TooLarge),
+            _ => None,
         })
     }
-}
-
-enum FixOrRejection {
-    Fix(Vec<SourceEdit>),
-    Rejected(Rejection),
 }
 
 impl Candidate {
@@ -205,6 +191,7 @@ impl Candidate {
             is_merge: commit.is_merge,
             inputs,
             sources,
+            fix: Vec::new(),
         }
     }
 }
@@ -214,22 +201,34 @@ impl Shortlist {
     /// kept if the fix and its input came in separate commits.
     fn reject_duplicates(&mut self) {
         let (mut fixes, mut blobs, mut unique) = (HashSet::new(), HashSet::new(), Vec::new());
-        for (candidate, edits) in self.candidates.drain(..).rev() {
-            let texts = Vec::from_iter(
-                edits
-                    .iter()
-                    .map(|edit| (edit.old.clone(), edit.new.clone())),
-            );
+        for candidate in self.candidates.drain(..).rev() {
+            let text = |edit: &SourceEdit| (edit.old.clone(), edit.new.clone());
+            let texts = Vec::from_iter(candidate.fix.iter().map(text));
             let paths = Vec::from_iter(candidate.inputs.iter().map(|input| input.path.clone()));
             let own_blobs = candidate.inputs.iter().map(|input| input.new.clone());
             let new_blobs = own_blobs.filter(|blob| blobs.insert(blob.clone())).count();
             match fixes.insert((texts, paths)) && (new_blobs > 0 || !candidate.is_merge) {
-                true => unique.push((candidate, edits)),
+                true => unique.push(candidate),
                 false => self.rejected.push((candidate.commit, Rejection::Duplicate)),
             }
         }
         self.candidates.extend(unique.into_iter().rev());
     }
+}
+
+/// Lists the commits of a range, of which there must be some.
+fn list_range(repository: &Repository, range: &str) -> Result<Vec<String>, Error> {
+    let advice = "give --range as `git log` takes it, such as v1.0..v2.0";
+    Err(Error::Invalid(match repository.list(range) {
+        Err(Error::Invalid(_)) if range == "HEAD" => {
+            format!("the repository has no commit at HEAD; check out a branch, or {advice}")
+        }
+        Err(Error::Invalid(why)) => format!("cannot list the commits of {range}; {advice}\n{why}"),
+        Ok(ids) if ids.is_empty() => {
+            format!("{range} holds no commit; {advice}, with the older end first")
+        }
+        listed => return listed,
+    }))
 }
 
 /// Reads the first word of each line that is no comment, as `git log --oneline` prints them too.

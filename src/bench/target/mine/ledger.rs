@@ -102,6 +102,12 @@ pub enum MiningResult {
     },
 }
 
+impl MiningResult {
+    pub fn is_crash(&self) -> bool {
+        matches!(self, Self::Crash { .. })
+    }
+}
+
 impl From<Rejection> for MiningResult {
     fn from(reason: Rejection) -> Self {
         let detail = None;

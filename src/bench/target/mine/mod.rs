@@ -1,8 +1,9 @@
 //! Makes targets from the crashes that a project's git history fixes, for `target mine`.
 //!
-//! `candidate` searches the history, which `git` reads. For each candidate, `trial` builds the
-//! source that `snapshot` copies, `proof` runs its `inputs` before and after the fix, and `label`
-//! gives the accepted lines. The `ledger` keeps every result, and `summary` counts them.
+//! `candidate` searches the history, which `git` reads. The `queue` hands each candidate to a
+//! `trial`, which builds the source that `snapshot` copies. There `proof` runs its `inputs` before
+//! and after the fix, and `label` gives the accepted lines. The `ledger` keeps every result, and
+//! `summary` counts them.
 
 mod candidate;
 mod git;
@@ -11,33 +12,27 @@ mod label;
 mod ledger;
 mod pattern;
 mod proof;
+mod queue;
 mod snapshot;
 mod summary;
 mod trial;
 
 use std::path::{self, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
 pub use candidate::CommitChoice;
 
 use super::cache::CacheKey;
-use super::edit::SourceEdit;
 use super::toolchain::Toolchain;
-use super::{Error, Target, folder, objects};
+use super::{Error, folder, objects};
 use crate::base::disk::{IoContext, WorkFolder};
 use crate::base::monitor::Verbosity;
-use crate::base::pool::run_workers;
-use crate::base::sync::lock;
 use crate::console;
 use crate::engine::exec::Options;
 use crate::methods::external::BuildVariables;
-use candidate::Candidate;
 use git::Repository;
-use ledger::{Ledger, LedgerEntry, MiningResult};
 use pattern::PathPatterns;
 use snapshot::Snapshots;
-use trial::CandidateTrial;
 
 /// The folders, beside the targets, that hold their sources and each project's records.
 const STORE: &str = "sources";
@@ -88,16 +83,6 @@ struct Miner<'a> {
     records: PathBuf,
     /// The folder in which targets are prepared. Its lock keeps out other runs on this project.
     staging: WorkFolder,
-}
-
-/// How far the workers are.
-struct MiningState<'a> {
-    ledger: Ledger,
-    /// The candidates that no worker has taken, the next one last.
-    waiting: Vec<&'a (Candidate, Vec<SourceEdit>)>,
-    running: usize,
-    finished: usize,
-    confirmed: usize,
 }
 
 impl MiningJob {
@@ -193,110 +178,14 @@ impl MiningJob {
 }
 
 impl Miner<'_> {
-    /// Tries the candidates that have no result yet, and returns the ledger with all results.
-    fn mine(&self, candidates: &[(Candidate, Vec<SourceEdit>)]) -> Result<Ledger, Error> {
-        let mut state = MiningState {
-            ledger: Ledger::open(&self.records)?,
-            waiting: Vec::new(),
-            running: 0,
-            finished: 0,
-            confirmed: 0,
-        };
-        for item @ (candidate, _) in candidates.iter().rev() {
-            let known = self.earlier_result(&candidate.commit, &state.ledger)?;
-            match &known {
-                Some(entry) => state.count(&entry.result),
-                None => state.waiting.push(item),
-            }
-            state.ledger.commits.remove(&candidate.commit);
-            state
-                .ledger
-                .commits
-                .extend(known.map(|entry| (candidate.commit.clone(), entry)));
-        }
-        let (total, known) = (candidates.len(), state.finished);
-        console::note(&format!(
-            "mining {}: {total} candidates, of which {known} have a result already",
-            self.project
-        ));
-        let progress =
-            console::monitor().progress(&format!("mining {}", self.project), Some(total as u64));
-        let cores = self.job.options.jobs;
-        let workers = cores.min(state.waiting.len()).min(self.job.limit).max(1);
-        let state = Mutex::new(state);
-        let work = || -> Result<(), Error> {
-            let take = || lock(&state).take(self.job.limit);
-            while let Some((candidate, fix)) = take() {
-                let (commit, subject) = (
-                    &candidate.commit,
-                    self.repository.subject(&candidate.commit)?,
-                );
-                let result =
-                    CandidateTrial::new(self, candidate, &subject, fix)?.run(cores / workers)?;
-                let mut state = lock(&state);
-                state.running -= 1;
-                state.count(&result);
-                let (finished, confirmed) = (state.finished, state.confirmed);
-                console::note(&format!(
-                    "[{finished}/{total}] {} {}",
-                    short_id(commit),
-                    result.describe()
-                ));
-                progress.set(
-                    finished as u64,
-                    &format!("{finished} of {total}; {confirmed} confirmed"),
-                );
-                let settings = self.settings.clone();
-                state.ledger.commits.insert(
-                    commit.clone(),
-                    LedgerEntry {
-                        subject,
-                        settings,
-                        result,
-                    },
-                );
-                state.ledger.save(&self.records)?;
-            }
-            Ok(())
-        };
-        let ends = run_workers(workers, |_| {
-            work().inspect_err(|_| lock(&state).waiting.clear())
-        });
-        ends.into_iter().collect::<Result<(), _>>()?;
-        Ok(std::mem::take(&mut lock(&state).ledger))
-    }
-
-    /// Returns the result of an earlier run, if it still holds. A target is never made twice, so
-    /// that the user's corrections to it stay.
-    fn earlier_result(&self, commit: &str, ledger: &Ledger) -> Result<Option<LedgerEntry>, Error> {
-        let (id, recorded) = (self.target_id(commit), ledger.commits.get(commit));
-        let folder = self.job.output.join(&id);
-        let is_crash = |entry: &&LedgerEntry| matches!(entry.result, MiningResult::Crash { .. });
-        if !folder.exists() {
-            let holds = |entry: &&LedgerEntry| entry.settings == self.settings && !self.job.retry;
-            return Ok(recorded
-                .filter(|entry| !is_crash(entry))
-                .filter(holds)
-                .cloned());
-        }
-        if let Some(entry) = recorded.filter(is_crash) {
-            return Ok(Some(entry.clone()));
-        }
-        // The earlier run was killed between saving the target and the ledger.
-        let bug = Target::load(&folder)?.bug;
-        Ok(Some(LedgerEntry {
-            subject: bug.name,
-            settings: self.settings.clone(),
-            result: MiningResult::Crash {
-                target: id,
-                crash: bug.kind,
-                doubts: bug.doubts,
-            },
-        }))
-    }
-
     fn target_id(&self, commit: &str) -> String {
         format!("{}_{}", self.project, short_id(commit))
+    }
+
+    /// Returns the file that keeps the log of a commit's failed build.
+    fn log_path(&self, commit: &str) -> PathBuf {
+        let name = format!("{}.log", self.target_id(commit));
+        self.records.join("logs").join(name)
     }
 
     /// Returns the options of one candidate's runs, which take one core and print nothing.
@@ -328,22 +217,6 @@ impl Miner<'_> {
                 names.join(", ")
             ));
         }
-    }
-}
-
-impl<'a> MiningState<'a> {
-    /// Takes the next candidate, unless those that are running could reach the limit by themselves.
-    /// So the same bugs are confirmed on any number of cores.
-    fn take(&mut self, limit: usize) -> Option<&'a (Candidate, Vec<SourceEdit>)> {
-        let is_needed = self.confirmed + self.running < limit;
-        let next = self.waiting.pop_if(|_| is_needed)?;
-        self.running += 1;
-        Some(next)
-    }
-
-    fn count(&mut self, result: &MiningResult) {
-        self.finished += 1;
-        self.confirmed += usize::from(matches!(result, MiningResult::Crash { .. }));
     }
 }
 

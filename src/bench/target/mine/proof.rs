@@ -1,11 +1,13 @@
 //! Runs a candidate's inputs before and after its fix, to find what failure the fix ends.
 
+use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
 use super::inputs::RegressionInput;
 use super::ledger::{OtherFailure, Rejection};
+use crate::base::paths::split_build;
 use crate::bench::target::{compile_regex, manifest};
 use crate::engine::exec::{self, Command, Error, Options, PlainRun};
 use crate::failure::Outcome;
@@ -145,22 +147,15 @@ fn has_exited(run: &PlainRun) -> bool {
     matches!(run.outcome, Outcome::Pass(_))
 }
 
-/// Returns whether two runs have the same status and output, apart from their own paths.
+/// Returns whether two runs have the same status and output.
 fn behaves_alike(first: &PlainRun, second: &PlainRun) -> bool {
-    let output = |run: &PlainRun| {
-        let build =
-            crate::base::paths::split_build(&run.program).map_or(&*run.program, |(root, _)| root);
-        [&run.stdout, &run.stderr].map(|stream| {
-            let text = stream.escape_ascii().to_string();
-            let escaped = |path: &std::path::Path| {
-                path.as_os_str()
-                    .as_encoded_bytes()
-                    .escape_ascii()
-                    .to_string()
-            };
-            text.replace(&escaped(build), "")
-                .replace(&escaped(&run.folder), "")
-        })
-    };
-    first.outcome == second.outcome && output(first) == output(second)
+    first.outcome == second.outcome && output_of(first) == output_of(second)
+}
+
+/// Returns a run's two output streams, without the paths of its build and its scratch folder.
+fn output_of(run: &PlainRun) -> [String; 2] {
+    let escape = |bytes: &[u8]| bytes.escape_ascii().to_string();
+    let build = split_build(&run.program).map_or(&*run.program, |(root, _)| root);
+    let [build, scratch] = [build, &run.folder].map(|path| escape(path.as_os_str().as_bytes()));
+    [&run.stdout, &run.stderr].map(|text| escape(text).replace(&build, "").replace(&scratch, ""))
 }

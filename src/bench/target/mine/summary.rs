@@ -26,7 +26,7 @@ impl Miner<'_> {
             reasons.entry(*reason).or_default().push((commit, None));
         }
         let mut untried = 0;
-        for (candidate, _) in &shortlist.candidates {
+        for candidate in &shortlist.candidates {
             let commit = candidate.commit.as_str();
             let Some(LedgerEntry {
                 subject, result, ..

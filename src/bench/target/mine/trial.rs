@@ -11,7 +11,6 @@ use super::{Miner, STORE, short_id};
 use crate::base::disk;
 use crate::base::monitor::Verbosity;
 use crate::bench::target::draft::{REASONING, SCRIPT};
-use crate::bench::target::edit::SourceEdit;
 use crate::bench::target::manifest::{
     self, BuildTable, RootCauseTable, RunTable, SourceTable, TargetManifest,
 };
@@ -38,7 +37,6 @@ impl<'a> CandidateTrial<'a> {
         miner: &'a Miner<'a>,
         candidate: &'a Candidate,
         subject: &str,
-        fix: &[SourceEdit],
     ) -> Result<Self, Error> {
         let id = miner.target_id(&candidate.commit);
         let manifest = TargetManifest {
@@ -73,7 +71,7 @@ impl<'a> CandidateTrial<'a> {
             },
             seeds: Default::default(),
             reintroduce: Vec::new(),
-            repair: fix.to_vec(),
+            repair: candidate.fix.clone(),
         };
         Ok(Self {
             draft: miner.staging.path().join(&id),
@@ -100,10 +98,7 @@ impl<'a> CandidateTrial<'a> {
         disk::write(&self.draft.join(SCRIPT), &miner.script)?;
         self.manifest.save(&self.draft)?;
         let (.., recipe) = manifest::load(&folder::TargetFolder::Disk(self.draft.clone()))?;
-        let (id, log) = (
-            self.id.clone(),
-            miner.records.join("logs").join(format!("{}.log", self.id)),
-        );
+        let (id, log) = (self.id.clone(), miner.log_path(&self.candidate.commit));
         disk::remove(&log)?;
         let options = BuildOptions {
             jobs,
