@@ -1,6 +1,5 @@
 //! `rcabench target mine`, on small repositories that these tests make.
 
-#[expect(dead_code, reason = "the fixture's own target is not used here")]
 mod targets_fixture;
 
 use std::fs;
