@@ -52,8 +52,8 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let results = ResultSet::read_with_runs(&args.folders, &catalog?, &given)?;
     ensure!(
         !results.rows.is_empty(),
-        "there is no fe_result.txt or report.json under {first_folder}; give the `output` of an \
-         experiment, the --fe-output of a run, or the --out of `explain`"
+        "there is no fe_result.txt under {first_folder}, nor a run of `explain` that ranked lines; \
+         give the `output` of an experiment, the --fe-output of a run, or the --out of `explain`"
     );
     let mut comparison = MethodComparison::new(&results, args.metric)?;
     let verdicts = ReviewVerdicts::read(&results.verdicts)?;

@@ -149,3 +149,23 @@ fn a_run_keeps_the_lines_that_it_was_given_until_it_meets_others() {
             .all(|row| row["loc_uniq"].is_null())
     );
 }
+
+#[test]
+fn a_ranking_of_a_folder_of_inputs_joins_the_runs_on_its_crash() {
+    let dir = TestDir::with_program();
+    dir.write("cause", &format!("prog.c:{}", line_of("cause")));
+    dir.write("found/crashing", CRASHING);
+    dir.write("found/passing", "!a");
+    dir.succeeds(&format!(
+        "explain -i crash {QUICKLY} --fe Ochiai --truth cause -o runs/a -- ./prog @@"
+    ));
+    dir.succeeds("explain --corpus found --time 20 --fe Ochiai -o runs/b -- ./prog @@");
+    let report = report(&dir, "runs");
+    let pair = &report["pairs"][0];
+    assert_eq!(
+        [&pair["a"], &pair["b"]],
+        ["Contrast+Ochiai", "stored+Ochiai"]
+    );
+    assert!(pair["targets"][format!("prog@prog.c:{}", line_of("crash"))].is_object());
+    assert_eq!(rows(&report, "Stack").len(), 1);
+}

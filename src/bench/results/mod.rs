@@ -109,7 +109,8 @@ impl ResultSet {
         (!unknown.is_empty()).then(|| {
             format!(
                 "an older release stored too little to give the {} of {} of the rankings ({}), so \
-                 the figures leave those out; run them again, or give --truth for a run of `explain`",
+                 the figures leave those out; run them again, or give --truth for a run of \
+                 `explain`",
                 metric.name(),
                 unknown.len(),
                 given::list(&methods)

@@ -148,8 +148,8 @@ fn score_against(
     }
     if has_lost_baselines {
         warnings.push(format!(
-            "the baselines that an older release stored for {id} cannot be scored again, and are left \
-             out; `rcabench run --fe Stack` makes them anew"
+            "the baselines that an older release stored for {id} cannot be scored again, and are \
+             left out; `rcabench run --fe Stack` makes them anew"
         ));
     }
     if let unsure @ 1.. = count(|outcome| outcome.lacks_functions) {

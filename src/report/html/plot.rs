@@ -101,7 +101,9 @@ pub fn rank_against_time(title: &str, axis: RankAxis, times: &[u64], series: &[S
                 g class=(curve.class) {
                     title {
                         (curve.name)
-                        @for &(time, rank) in &curve.points { "\n" (time_in_words(time)) ": " (rank_in_words(rank)) }
+                        @for &(time, rank) in &curve.points {
+                            "\n" (time_in_words(time)) ": " (rank_in_words(rank))
+                        }
                     }
                     @for (&(time, _), &[low, high]) in curve.points.iter().zip(&curve.intervals) {
                         line.interval x1=(x(time)) x2=(x(time)) y1=(y(low)) y2=(y(high)) {}
