@@ -1,4 +1,4 @@
-//! The whole `rcabench` command with two more methods, which work wherever ours do:
+//! The whole `rcabench` command with three more methods, which work wherever ours do:
 //!
 //! ```sh
 //! cargo run --example add_method -- explain --da OneByte --fe Tarantula --execs 5000 \
@@ -10,12 +10,17 @@ use std::process::ExitCode;
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rcabench::{Explorer, Line, Location, Method, MethodError, Runs};
+use rcabench::{CodeBlock, Explorer, Location, Method, MethodError, Runs};
 
 fn main() -> ExitCode {
     rcabench::main_with([
         Method::augmentation("OneByte", "changes one byte of the seed", one_byte),
-        Method::extraction("Tarantula", "lines run mostly by crashes", tarantula),
+        Method::extraction("Tarantula", "lines run mostly by crashes", |runs| {
+            rank_by(tarantula, runs)
+        }),
+        Method::extraction("OwnOchiai", "ranks just as the built-in Ochiai", |runs| {
+            rank_by(ochiai, runs)
+        }),
     ])
 }
 
@@ -37,23 +42,55 @@ fn one_byte(explorer: &mut Explorer<'_>) -> Result<(), MethodError> {
     }
 }
 
-/// Scores each line by the Tarantula formula of Jones and Harrold (ASE 2005).
-fn tarantula(runs: &Runs<'_>) -> Result<Vec<Location>, MethodError> {
-    // Each pair counts passing runs, then crashing ones.
-    let mut all = [0_u32; 2];
-    let mut by_line: BTreeMap<Line, [u32; 2]> = BTreeMap::new();
+/// Numbers of runs.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    crashing: f64,
+    passing: f64,
+}
+
+impl Counts {
+    fn add(&mut self, crashes: bool) {
+        match crashes {
+            true => self.crashing += 1.0,
+            false => self.passing += 1.0,
+        }
+    }
+}
+
+/// The Tarantula formula of Jones and Harrold (ASE 2005).
+fn tarantula(ran: Counts, all: Counts) -> f64 {
+    let crashing = ran.crashing / all.crashing.max(1.0);
+    let passing = ran.passing / all.passing.max(1.0);
+    crashing / (crashing + passing).max(f64::MIN_POSITIVE)
+}
+
+fn ochiai(ran: Counts, all: Counts) -> f64 {
+    let divisor = all.crashing * (ran.crashing + ran.passing);
+    (ran.crashing.powi(2) / divisor.max(1.0)).sqrt()
+}
+
+/// Scores each block by the runs that entered it. A line keeps the score of its best block, and
+/// among equal scores the line that ran last in the crash comes first.
+fn rank_by(
+    formula: fn(Counts, Counts) -> f64,
+    runs: &Runs<'_>,
+) -> Result<Vec<Location>, MethodError> {
+    let mut all = Counts::default();
+    let mut by_block: BTreeMap<CodeBlock, Counts> = BTreeMap::new();
     runs.for_each(|run| {
-        let side = usize::from(run.crashes());
-        all[side] += 1;
-        for line in run.lines() {
-            by_line.entry(line.clone()).or_default()[side] += 1;
+        all.add(run.crashes());
+        for block in run.blocks() {
+            by_block.entry(block).or_default().add(run.crashes());
         }
     })?;
-    let locate = |(line, ran): (Line, [u32; 2])| {
-        let [passing, crashing] =
-            [0, 1].map(|side| f64::from(ran[side]) / f64::from(all[side].max(1)));
-        let why = format!("ran in {} crashing and {} passing runs", ran[1], ran[0]);
-        Location::new(line, crashing / (crashing + passing), why)
-    };
-    Ok(by_line.into_iter().map(locate).collect())
+    let locations = runs.seed_order()?.into_iter().map(|executed| {
+        let ran = by_block.get(&executed.block()).copied().unwrap_or_default();
+        let why = format!(
+            "ran in {} crashing and {} passing runs",
+            ran.crashing, ran.passing
+        );
+        Location::new(executed.line().clone(), formula(ran, all), why)
+    });
+    Ok(locations.collect())
 }

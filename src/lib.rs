@@ -86,8 +86,8 @@ mod cli;
 pub mod fuzzing;
 
 pub use api::{
-    Analysis, Attempt, BlockEventKind, Crash, Error, ErrorKind, Explanation, Explorer, HeapBlock,
-    InputBytes, Line, Location, Method, MethodError, Moment, Outcome, RecordedRun, Run, Runs,
-    Value,
+    Analysis, Attempt, BlockEventKind, BlockVisits, CodeBlock, Crash, Error, ErrorKind,
+    ExecutedLine, Explanation, Explorer, HeapBlock, InputBytes, Line, Location, Method,
+    MethodError, Moment, OrderedRun, Outcome, RecordedRun, Run, Runs, Value,
 };
 pub use cli::{main, main_with};

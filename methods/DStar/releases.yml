@@ -1,5 +1,5 @@
 - cli_version: 1.0.0
-  md5: 96882aa26b9c4d6d90d73c165b0cd377
+  md5: 257114610b9417c977bc93ae023f3955
   program: DStar.py
-  summary: the D* formula over the lines that each input runs (needs python3)
+  summary: the D* formula over the code that each input runs (needs python3)
   spectrum: true

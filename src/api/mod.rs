@@ -3,6 +3,7 @@
 //! Its types wrap the private ones and hide their fields, so that those stay free to change.
 
 mod analysis;
+mod blocks;
 mod error;
 mod explanation;
 mod explorer;
@@ -12,6 +13,7 @@ mod runs;
 
 pub use crate::trace::BlockEventKind;
 pub use analysis::Analysis;
+pub use blocks::{BlockVisits, CodeBlock, ExecutedLine, OrderedRun};
 pub use error::{Error, ErrorKind};
 pub use explanation::{Crash, Explanation, Line, Location};
 pub use explorer::{Attempt, Explorer, Outcome};

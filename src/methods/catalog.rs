@@ -304,7 +304,11 @@ fn stamp_release(
         mode,
         examples.map(Path::to_string_lossy),
         release.writes_sarif,
-        release.wants_spectrum,
+        // Releases without `coverage` keep the stamps that their stored results have.
+        match release.wants_coverage {
+            true => serde_json::json!("coverage"),
+            false => serde_json::json!(release.wants_spectrum),
+        },
         release.java_options,
         release.build,
         postprocess.transpose()?,

@@ -21,7 +21,7 @@ fn analysis(dir: &TestDir) -> Analysis {
     analysis.executions(600).rng_seed(1).jobs(1)
 }
 
-fn example(dir: &TestDir, name: &str, line: &str) -> String {
+pub fn example(dir: &TestDir, name: &str, line: &str) -> String {
     let path = Path::new(env!("CARGO_BIN_EXE_rcabench")).with_file_name("examples");
     let ended = Command::new(path.join(name))
         .args(line.split_whitespace())

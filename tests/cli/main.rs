@@ -26,6 +26,7 @@ mod report;
 mod report_runs;
 mod review;
 mod run;
+mod same_facts;
 mod sarif;
 mod scenario;
 mod stored;

@@ -163,7 +163,8 @@ impl Corpus {
     }
 }
 
-fn file_name(number: usize, entry: &Entry) -> String {
+/// Returns the name in `inputs/` of the entry with this index.
+pub fn file_name(number: usize, entry: &Entry) -> String {
     match entry.label {
         _ if number == 0 => SEED_FILE.to_owned(),
         Label::Crash => format!("{number:06}_crash"),

@@ -7,7 +7,7 @@ mod tally;
 
 use std::sync::Arc;
 
-pub use files::Error;
+pub use files::{Error, file_name};
 pub use tally::Tally;
 
 /// Returns whether at least 80% of an input is ASCII text. A fuzzer leaves stray bytes in text.

@@ -9,16 +9,29 @@ use crate::methods::rank::{FunctionsByLine, code_lines, functions_by_line};
 use crate::program::{Program, SourceLine};
 
 /// The program's lines that have code, without those of system headers.
-pub struct CodeIndex(FunctionsByLine);
+pub struct CodeIndex {
+    functions: FunctionsByLine,
+    /// The lines with each of their functions, of which a template's line has several.
+    exact: HashSet<SourceLine>,
+}
 
 impl CodeIndex {
     pub fn new(program: &Program) -> Self {
-        let own = code_lines(program).filter(|line| !line.in_system_header());
-        Self(functions_by_line(own))
+        let mut lines = Vec::from_iter(code_lines(program));
+        lines.dedup();
+        lines.retain(|line| !line.in_system_header());
+        Self::from_lines(lines)
+    }
+
+    fn from_lines(lines: Vec<SourceLine>) -> Self {
+        Self {
+            functions: functions_by_line(lines.iter().cloned()),
+            exact: HashSet::from_iter(lines),
+        }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.0.keys().map(|file| Path::new(&**file))
+        self.functions.keys().map(|file| Path::new(&**file))
     }
 
     /// Returns the line that a finding names or, if it names none, the first line of each function
@@ -39,6 +52,9 @@ impl CodeIndex {
             }
             return found;
         };
+        if self.exact.contains(&as_written(line)) {
+            return vec![as_written(line)];
+        }
         let around = files.iter().filter_map(|(file, lines)| {
             // A declaration or comment belongs to the function whose code surrounds it.
             let (_, above) = lines.range(..=line).next_back()?;
@@ -57,6 +73,9 @@ impl CodeIndex {
 
     /// Returns the files whose paths share the longest suffix of components with `file`.
     fn matching_files(&self, file: &Path) -> Vec<IndexedFile<'_>> {
+        if let Some(spelt_alike) = self.functions.get_key_value(&*file.to_string_lossy()) {
+            return vec![spelt_alike];
+        }
         let file = normalise(file);
         let shared = |known: &str| {
             let pairs = Path::new(known).iter().rev().zip(file.iter().rev());
@@ -64,7 +83,11 @@ impl CodeIndex {
         };
         // There may be thousands of files and of findings, so a cheap test of the name comes first.
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let mut files = Vec::from_iter(self.0.iter().filter(|(path, _)| path.ends_with(&*name)));
+        let mut files = Vec::from_iter(
+            self.functions
+                .iter()
+                .filter(|(path, _)| path.ends_with(&*name)),
+        );
         let lengths = files.iter().map(|(path, _)| shared(path));
         let max_shared = lengths.max().unwrap_or(0);
         // An absolute path that exists must share a folder too: /usr/include/x.h is not src/x.h.
@@ -158,10 +181,13 @@ mod tests {
             ("/p/b/io.c", 10, "write"),
             ("/p/x.cc", 5, "ns::T::at(int) const"),
             ("/p/x.cc", 9, "ns::T::at(char const*)"),
+            ("/p/x.cc", 9, "twin"),
+            ("/p/b/../y.h", 1, "f"),
+            ("/p/y.h", 1, "f"),
             ("/p/x.cc", 12, "(anonymous namespace)::help()"),
         ];
         let lines = lines.map(|(file, line, name)| source_line(&file.into(), line, &name.into()));
-        let code = CodeIndex(functions_by_line(lines));
+        let code = CodeIndex::from_lines(lines.into());
         let finding = RunnerFinding {
             line,
             method: method.map(str::to_owned),
@@ -178,6 +204,8 @@ mod tests {
             ("io.c", 10, Some("write"), "/p/b/io.c:10 write"),
             ("io.c", 10, None, "io.c:10 ?"),
             ("/elsewhere/a/io.c", 2, None, "/p/a/io.c:2 ?"),
+            ("x.cc", 9, Some("twin"), "/p/x.cc:9 twin"),
+            ("/p/b/../y.h", 1, None, "/p/b/../y.h:1 f"),
             ("o.c", 10, None, "o.c:10 ?"),
         ] {
             assert_eq!(resolve(file, Some(line), method), [expected]);

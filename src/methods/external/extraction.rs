@@ -86,13 +86,16 @@ fn add_arguments(
     if method.needs_corpus() {
         call.add_argument("corpus", &corpus_folder);
     }
-    if release.wants_spectrum {
+    if release.wants_spectrum || release.wants_coverage {
         let path = call.work.join("spectrum.json");
         let seed = Corpus::from_seed(subject.seed());
         let given = if method.needs_corpus() { corpus } else { &seed };
-        let text = spectrum::measure(subject, given, context.deadline)?;
-        fs::write(&path, text).io_context("write", &path)?;
+        let coverage = release.wants_coverage.then(|| call.work.join("coverage"));
+        spectrum::write(subject, given, context, &path, coverage.as_deref())?;
         call.add_argument("spectrum", path);
+        if let Some(folder) = coverage {
+            call.add_argument("coverage", folder);
+        }
     }
     let limit = call.time_left(method.timeout.unwrap_or(DEFAULT_TIMEOUT));
     call.add_argument("time_limit", limit.as_secs().max(1).to_string());

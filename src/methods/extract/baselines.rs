@@ -36,9 +36,9 @@ pub fn stack(replay: &Replay<'_>) -> Result<Ranking, Error> {
 
 /// Ranks every line that the seed executed, latest first.
 pub fn recency(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let program = replay.subject.program();
-    let executed = history::instructions(replay)?.into_iter();
-    let lines = executed.filter_map(|(_, address)| program.line(address));
+    let lines = history::seed_order(replay)?
+        .into_iter()
+        .map(|executed| executed.line);
     Ok(in_order(lines, |_, later| match HumanCount(later as u64) {
         HumanCount(0) => "the last line to run before the crash".to_owned(),
         HumanCount(1) => "1 other line ran between this one and the crash".to_owned(),

@@ -2,11 +2,25 @@
 //! their order among equal scores, from it.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use serde::Serialize;
 
 use super::replay::Replay;
 use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
-use crate::program::Address;
+use crate::program::{Address, SourceLine};
+
+/// The code of one line in one block, which the seed executes.
+#[derive(Serialize)]
+pub struct SeedLine {
+    pub block: usize,
+    #[serde(flatten)]
+    pub line: SourceLine,
+    /// The calls through which the line was inlined, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inlined_at: Vec<SourceLine>,
+}
 
 /// The logical times of each id's last two visits, latest first. Times count from 1; 0 is never.
 struct Visits {
@@ -46,8 +60,29 @@ pub fn branches(replay: &Replay<'_>) -> Result<Vec<usize>, Error> {
     Ok(visits.latest_first())
 }
 
+/// Returns the lines that the seed executes, latest first. A line is listed for each of its blocks.
+pub fn seed_order(replay: &Replay<'_>) -> Result<Vec<SeedLine>, Error> {
+    let (program, mut listed) = (replay.subject.program(), HashSet::new());
+    let describe = |(block, address)| {
+        let line = program.line(address)?;
+        listed.insert((block, line.clone())).then(|| {
+            let frames = program.frames(address).into_iter();
+            let inlined_at = frames.skip_while(|frame| *frame != line).skip(1).collect();
+            SeedLine {
+                block,
+                line,
+                inlined_at,
+            }
+        })
+    };
+    Ok(instructions(replay)?
+        .into_iter()
+        .filter_map(describe)
+        .collect())
+}
+
 /// Returns the instructions that the seed executes, latest first, each with its block's id.
-pub fn instructions(replay: &Replay<'_>) -> Result<Vec<(usize, Address)>, Error> {
+fn instructions(replay: &Replay<'_>) -> Result<Vec<(usize, Address)>, Error> {
     let blocks = replay.subject.program().blocks();
     let mut visits = Visits::new(blocks.len());
     let mut executor = replay.subject.executor(&Probes::BlockTrace)?;

@@ -13,14 +13,17 @@ mod replay;
 #[cfg(test)]
 pub mod tests;
 pub mod values;
+mod visits;
 mod vulnloc;
 
 use super::MethodContext;
 use super::corpus::Corpus;
 use super::rank::Ranking;
 use crate::engine::exec::{Engine, Error, Subject};
-pub use lines::LineBlocks;
+pub use history::{SeedLine, seed_order};
+pub use lines::BlockLines;
 pub use replay::Replay;
+pub use visits::{RunVisits, VisitedBlock, observe_visits};
 
 /// A method that ranks source lines from a corpus.
 pub struct Extraction {

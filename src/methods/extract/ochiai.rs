@@ -1,6 +1,6 @@
 //! Ochiai: classic spectrum-based fault localisation, over the blocks that the seed executes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use super::history;
 use super::replay::Replay;
@@ -10,9 +10,8 @@ use crate::methods::corpus::Tally;
 use crate::methods::rank::{Ranking, Suspect};
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let program = replay.subject.program();
-    let executed = history::instructions(replay)?;
-    let blocks = BTreeSet::from_iter(executed.iter().map(|&(block, _)| block));
+    let executed = history::seed_order(replay)?;
+    let blocks = BTreeSet::from_iter(executed.iter().map(|executed| executed.block));
     let blocks = Vec::from_iter(blocks);
     // Each worker fills one spectrum, which tallies the runs that entered each block.
     let zeros = || vec![Tally::default(); blocks.len()];
@@ -25,16 +24,16 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
         }
     })?;
 
-    let mut listed = HashSet::new();
-    let mut suspects = Vec::new();
-    for (block, address) in executed {
-        if listed.insert((block, program.line(address))) {
-            let index = blocks.partition_point(|&other| other < block);
-            let entered: Tally = spectra.iter().map(|spectrum| spectrum[index]).sum();
-            let why = format!("this code ran {}", entered.out_of(all));
-            suspects.extend(Suspect::at(program, address, score(entered, all), why));
+    let describe = |executed: history::SeedLine| {
+        let index = blocks.partition_point(|&other| other < executed.block);
+        let entered: Tally = spectra.iter().map(|spectrum| spectrum[index]).sum();
+        let why = format!("this code ran {}", entered.out_of(all));
+        Suspect {
+            inlined_at: executed.inlined_at,
+            ..Suspect::new(executed.line, score(entered, all), why)
         }
-    }
+    };
+    let mut suspects = Vec::from_iter(executed.into_iter().map(describe));
     // The sort is stable, so among equal scores the line that ran last still comes first.
     suspects.sort_by(|a, b| b.score.total_cmp(&a.score));
     Ok(Ranking::from_iter(suspects))

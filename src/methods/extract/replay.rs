@@ -84,25 +84,30 @@ impl<'a> Replay<'a> {
         new_state: impl Fn() -> S + Sync,
         record: impl Fn(&mut S, Label, &Executor<'_>) + Sync,
     ) -> Result<(Vec<S>, Tally), Error> {
-        let run = |_: &mut S, executor: &mut Executor<'_>, input: &[u8]| executor.run(input);
-        self.observe_with(probes, new_state, run, record)
+        self.observe_with(
+            probes,
+            new_state,
+            |_, executor, (_, input)| executor.run(input),
+            record,
+        )
     }
 
-    /// Does the same as [`observe`](Self::observe), but lets `run` make each run.
+    /// Does the same as [`observe`](Self::observe), but lets `run` make each run. It gets the
+    /// input with its index in the corpus.
     pub fn observe_with<S: Send>(
         &self,
         probes: &Probes,
         new_state: impl Fn() -> S + Sync,
-        run: impl Fn(&mut S, &mut Executor<'_>, &[u8]) -> Result<Outcome, Error> + Sync,
+        run: impl Fn(&mut S, &mut Executor<'_>, (usize, &[u8])) -> Result<Outcome, Error> + Sync,
         record: impl Fn(&mut S, Label, &Executor<'_>) + Sync,
     ) -> Result<(Vec<S>, Tally), Error> {
         let entries = self.select_entries();
         let pool = Pool::new(self.name, &entries, self.deadline).with_first();
         let results = self.subject.on_workers(probes, |_, executor| {
             let (mut state, mut recorded, mut mislabelled) = (new_state(), Tally::default(), 0);
-            for (index, entry) in pool.take() {
+            for (index, &(number, entry)) in pool.take() {
                 executor.set_deadline(self.deadline().filter(|_| index > 0));
-                let crashed = match run(&mut state, executor, &entry.bytes) {
+                let crashed = match run(&mut state, executor, (number, &entry.bytes)) {
                     Ok(Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost) => continue,
                     Ok(outcome) => matches!(outcome, Outcome::Crash(_)),
                     Err(Error::Interrupted) if index > 0 => break,
@@ -141,16 +146,21 @@ impl<'a> Replay<'a> {
         Ok((states, recorded))
     }
 
-    /// Returns every nth input of each label, with n as small as that label's limit allows.
-    fn select_entries(&self) -> Vec<&'a Entry> {
+    /// Returns every nth input of each label with its index, for the least n that the limits allow.
+    fn select_entries(&self) -> Vec<(usize, &'a Entry)> {
         let counts = [Label::Crash, Label::Pass].map(|label| self.corpus.count(label));
         let mut seen = [0; 2];
-        let is_selected = |entry: &&Entry| {
+        let is_selected = |(_, entry): &(usize, &Entry)| {
             let label = entry.label as usize;
             seen[label] += 1;
             let limit = self.limits[label];
             limit > 0 && (seen[label] - 1) % counts[label].div_ceil(limit) == 0
         };
-        self.corpus.entries().iter().filter(is_selected).collect()
+        self.corpus
+            .entries()
+            .iter()
+            .enumerate()
+            .filter(is_selected)
+            .collect()
     }
 }

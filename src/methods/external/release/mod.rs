@@ -43,6 +43,7 @@ const KEYS: &[&str] = &[
     "timeout",
     "java_options",
     "spectrum",
+    "coverage",
     "build",
 ];
 
@@ -91,6 +92,7 @@ pub struct Release {
     pub timeout: Option<Duration>,
     pub java_options: Vec<String>,
     pub wants_spectrum: bool,
+    pub wants_coverage: bool,
     pub build: BuildVariables,
     /// The unknown keys. They are allowed, as in MUBench, but may be typing mistakes.
     pub ignored: Vec<UnknownName>,
@@ -223,6 +225,7 @@ impl Release {
             java_options: (java_options.map(|option| option.exact_text().map(str::to_owned)))
                 .collect::<Result<_, _>>()?,
             wants_spectrum: entry.get("spectrum").map_or(Ok(false), YamlNode::boolean)?,
+            wants_coverage: entry.get("coverage").map_or(Ok(false), YamlNode::boolean)?,
             build,
             ignored: (entry.entries().iter())
                 .filter(|entry| !KEYS.iter().any(|key| entry.has_key(key)))
@@ -231,10 +234,11 @@ impl Release {
         };
         let needs_our_keys = release.kind == MethodKind::Augmentation
             || release.wants_spectrum
+            || release.wants_coverage
             || !release.build.is_empty();
         if needs_our_keys && !release.has_our_interface() {
             return Err(declared.error(
-                "an augmentation, `spectrum` and `build` need `cli_version: 1.0.0`, since MUBench's interface has no keys for them",
+                "an augmentation, `spectrum`, `coverage` and `build` need `cli_version: 1.0.0`, since MUBench's interface has no keys for them",
             ));
         }
         Ok(release)

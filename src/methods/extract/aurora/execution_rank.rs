@@ -20,7 +20,7 @@ pub fn measure(replay: &Replay<'_>, predicates: &[Predicate]) -> Result<Vec<u64>
     let observed = replay.crashes_only().observe_with(
         &Probes::Watch(Arc::new(empty.watched())),
         || empty.clone(),
-        |ranks, executor, input| {
+        |ranks, executor, (_, input)| {
             ranks.begin_run();
             executor.trace(input, &mut |words| {
                 WatchList::decode(words).for_each(|event| ranks.record(event));

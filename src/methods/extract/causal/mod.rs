@@ -128,7 +128,7 @@ fn observe<'a>(
         replay.observe_with(
             &crash.probes(),
             || (),
-            |(), executor, input| {
+            |(), executor, (_, input)| {
                 executor.set_deadline(replay.deadline());
                 executor.run(input)
             },
