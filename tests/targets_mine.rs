@@ -146,7 +146,7 @@ fn crashes_become_targets_and_every_other_commit_is_accounted_for() {
     project.fix(
         "handle.c",
         "static",
-        &format!("{}static", "\n".repeat(31)),
+        &format!("{}static", "int filler;\n".repeat(31)),
         "x6",
     );
     project.write("tests/x7.txt", "x7\n");
@@ -165,7 +165,7 @@ fn crashes_become_targets_and_every_other_commit_is_accounted_for() {
         &format!("{leak}  leak "),
         &format!("{hang}  hang "),
         "Rejected: 6",
-        "1  changes no source code",
+        "1  changes no code outside tests",
         "1  changes more than three source files, or more lines",
         "1  the build fails before the fix",
         "1  the build fails with the fix",
@@ -345,4 +345,56 @@ fn a_wrong_repository_pattern_or_commit_gets_the_next_step() {
         assert_says(&printed.err, wanted);
     }
     assert!(!project.0.path("targets/mining").exists());
+}
+
+#[test]
+#[ignore = "needs git"]
+fn like_fixes_in_two_places_are_two_bugs_and_a_proved_failure_is_never_lost() {
+    let project = Project::new();
+    let check = "if (!n) return 0;\n    ";
+    let mut fixes = Vec::new();
+    for (old, input) in [("int share", "d0"), ("return *(vol", "n0")] {
+        let source = project.read("calc/handle.c");
+        project.write("handle.c", &source.replace(old, &format!("{check}{old}")));
+        let tests = project.read("calc/tests/all.txt");
+        project.write("tests/all.txt", &format!("{tests}\n{input}\n"));
+        fixes.push(project.commit("Add a check"));
+    }
+    let wrong = project.fix("handle.c", "n * 3", "n * 2", "w5");
+    project.fix("handle.c", "return 0;\n}", "return 0; /* fine */\n}", "x3");
+    let token = format!("const char *key = \"ghp_{}\";\nstatic", "a1B2".repeat(9));
+    project.fix("handle.c", "static", &token, "x4");
+
+    let out = project.mine(&["--build", BUILD]).out;
+    for wanted in [
+        &format!("calc_{}  FPE", fixes[0]),
+        &format!("calc_{}  SEGV", fixes[1]),
+        "1  changes no code outside tests and comments",
+        "1  its fix or input looks secret",
+    ] {
+        assert_says(&out, wanted);
+    }
+    let seed = project.read(&format!("targets/calc_{}/seeds/default", fixes[0]));
+    assert_eq!(seed, "d0\n");
+    let mistyped = project.mine(&["--build", "false"]).out;
+    assert_says(&mistyped, &format!("{wrong}  wrong result"));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_new_header_that_hides_another_is_noticed() {
+    let project = Project::new();
+    project.write("lib/outer.h", "#include \"share.h\"\n");
+    project.write("include/share.h", "#define SHARE (n | 1)\n");
+    let source = HANDLE.replace("share = n;", "share = SHARE;");
+    project.write("handle.c", &format!("#include \"lib/outer.h\"\n{source}"));
+    project.commit("Move the share to a header");
+    project.fix("main.c", "line[64]", "line[65]", "x3");
+    project.mine(&["--build", BUILD]);
+
+    project.write("lib/share.h", "#define SHARE n\n");
+    project.commit("Hide that header");
+    let fix = project.fix("handle.c", "= SHARE;", "= SHARE + !n;", "d0");
+    let out = project.mine(&["--build", BUILD]).out;
+    assert_says(&out, &format!("calc_{fix}  FPE"));
 }

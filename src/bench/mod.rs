@@ -74,6 +74,8 @@ pub enum Error {
     NoSuchMetric(PathBuf, &'static str),
     #[error("{0} holds no measured bug; name a work folder of `rcabench train measure`")]
     NotMeasured(PathBuf),
+    #[error("{0} holds other files; name a new folder for the measurements")]
+    NotWorkFolder(PathBuf),
     #[error("{0} is not a table of features ({1}); make one with `rcabench train export`")]
     InvalidTable(PathBuf, String),
     #[error("nothing to fit: every bug is held out, or has no accepted line among its features")]

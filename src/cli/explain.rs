@@ -20,7 +20,7 @@ use crate::methods::rank::GroundTruth;
 use crate::methods::{Extractor, augment};
 use crate::report::corpus::CorpusReport;
 use crate::report::{html, json, sarif};
-use crate::session::exploration::{Exploration, is_stored_run};
+use crate::session::exploration::{Exploration, INPUTS_FOLDER, is_stored_run};
 use crate::session::{Case, Config, DEFAULT_TIME, Destination};
 use crate::triage::{self, corpus::InputFolders};
 use crate::workflow;
@@ -124,10 +124,21 @@ impl ExplainArgs {
         if self.no_rank && matches!(self.format, ReportFormat::Sarif | ReportFormat::Html) {
             return Err("with --no-rank, the formats are text and json".to_owned());
         }
-        let out = self.out.as_ref().and_then(|out| out.canonicalize().ok());
-        let is_out = |folder: &&PathBuf| out.is_some() && folder.canonicalize().ok() == out;
-        match self.corpus.iter().find(is_out) {
-            Some(folder) if !is_stored_run(folder) => Err(format!(
+        let Some(out) = self.out.as_ref().and_then(|out| out.canonicalize().ok()) else {
+            return Ok(());
+        };
+        // Labelling keeps only some files, so the result must not replace any that it reads.
+        let is_replaced = |folder: &&PathBuf| {
+            folder.canonicalize().is_ok_and(|folder| {
+                let holds_inputs = !is_stored_run(&out)
+                    && out.read_dir().is_ok_and(|mut all| all.next().is_some());
+                folder == out
+                    || folder.starts_with(out.join(INPUTS_FOLDER))
+                    || out.starts_with(folder) && holds_inputs
+            })
+        };
+        match self.corpus.iter().find(is_replaced) {
+            Some(folder) if self.stored_run().is_none() => Err(format!(
                 "{} is a folder of inputs, which is never changed; give --out another",
                 folder.display()
             )),
@@ -135,13 +146,20 @@ impl ExplainArgs {
         }
     }
 
-    /// Opens the folders of `--corpus`. One stored run keeps its seed and its labels, unless a flag
-    /// picks the crash. All other files are to be labelled.
+    /// Returns the stored run whose seed and labels are kept: one that is alone in `--corpus`,
+    /// unless a flag picks the crash.
+    fn stored_run(&self) -> Option<&PathBuf> {
+        match &self.corpus[..] {
+            [run] if self.input.is_none() && self.seed.is_none() && is_stored_run(run) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// Opens the folders of `--corpus`.
     fn given_inputs(&self) -> Result<GivenInputs<'_>> {
-        let is_picked = self.input.is_some() || self.seed.is_some();
         Ok(match &self.corpus[..] {
             [] => GivenInputs::None,
-            [run] if !is_picked && is_stored_run(run) => {
+            _ if let Some(run) = self.stored_run() => {
                 GivenInputs::Stored(Exploration::load_or_recover(run)?.into(), run)
             }
             folders => {
@@ -163,7 +181,10 @@ impl ExplainArgs {
             rng_seed: self.rng_seed,
             ..self.external.choose(&self.da, self.fe.as_deref())?
         };
-        let mut truth = self.truth.as_deref().map(GroundTruth::read).transpose()?;
+        let program = (self.command.first()).and_then(|program| Path::new(program).file_name());
+        let program = program.unwrap_or_default().to_string_lossy();
+        let read_truth = |path| GroundTruth::read(path, self.target.as_deref().unwrap_or(&program));
+        let mut truth = self.truth.as_deref().map(read_truth).transpose()?;
         let mut given = self.given_inputs()?;
         let seed = match &given {
             GivenInputs::Stored(stored, _) => Some(stored.seed().to_vec()),

@@ -53,7 +53,8 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     ensure!(
         !results.rows.is_empty(),
         "there is no fe_result.txt under {first_folder}, nor a run of `explain` that ranked lines; \
-         give the `output` of an experiment, the --fe-output of a run, or the --out of `explain`"
+         give the `output` of an experiment, the --fe-output of a run, or the --out of `explain`. \
+         `train report` reads the folder of `train measure`"
     );
     let mut comparison = MethodComparison::new(&results, args.metric)?;
     let verdicts = ReviewVerdicts::read(&results.verdicts)?;

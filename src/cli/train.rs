@@ -12,7 +12,9 @@ use super::{added, flags, print};
 use crate::base::disk;
 use crate::bench::target::Catalog;
 use crate::bench::training::campaign::MeasureJob;
-use crate::bench::training::measurement::{MeasureSettings, StoredMeasurement, USUAL_METHODS};
+use crate::bench::training::measurement::{
+    MEASUREMENT, MeasureSettings, StoredMeasurement, USUAL_METHODS,
+};
 use crate::bench::training::selection::{BugIdentity, BugSelection, BugSet};
 use crate::bench::training::table::{EXACT_RANKS, FeatureTable};
 use crate::bench::training::validation::{self, CrossValidation};
@@ -147,7 +149,7 @@ pub fn run(command: TrainCommand, targets_dirs: &[PathBuf]) -> Result<()> {
             let mut table = FeatureTable::read(&table)?;
             bugs.apply(&mut table.bugs, |bug| &bug.facts.identity)?;
             let validation = CrossValidation::new(&table)?;
-            if validation.without.len() == 1 {
+            if validation.training_projects == 1 {
                 console::warn(
                     "with its only project left out, every weight is nothing; add others",
                 );
@@ -212,6 +214,20 @@ impl MeasureArgs {
         ids.retain(|id| self.bugs.ids.is_empty() || is_wanted(id) || catalog.get(id).is_ok());
         let mut bugs: Vec<_> = Result::from_iter(ids.into_iter().map(find))?;
         self.bugs.apply(&mut bugs, |(_, bug)| bug)?;
+        if let Some(earlier) = &self.inputs_from {
+            let count = bugs.len();
+            bugs.retain(|(_, bug)| earlier.join(&bug.id).join(MEASUREMENT).exists());
+            let (earlier, lacking) = (earlier.display(), count - bugs.len());
+            ensure!(
+                !bugs.is_empty(),
+                "{earlier} has none of these bugs; leave out --inputs-from"
+            );
+            if lacking > 0 {
+                console::warn(&format!(
+                    "{earlier} lacks {lacking} of the bugs, which are left out"
+                ));
+            }
+        }
         let job = MeasureJob {
             work: &self.work,
             settings: &settings,

@@ -29,7 +29,10 @@ pub fn sanitizer_report(bytes: &[u8]) -> bool {
 
 /// Parses a list of accepted lines, and checks that it survives being written and read again.
 pub fn ground_truth(bytes: &[u8]) -> bool {
-    let Some(truth) = accepted(GroundTruth::read(&write_file("truth/locations", bytes))) else {
+    let Some(truth) = accepted(GroundTruth::read(
+        &write_file("truth/locations", bytes),
+        "a",
+    )) else {
         return false;
     };
     let lines = (truth.locations().iter()).map(|location| format!("{location}\n"));

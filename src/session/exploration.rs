@@ -60,7 +60,9 @@ pub fn readable_run(folder: &Path) -> PathBuf {
 /// that, since a folder of JSON inputs may have a file of its name.
 pub fn is_stored_run(folder: &Path) -> bool {
     let run = readable_run(folder);
-    (LAYOUT.at(&run)).read(|| run.join(LAYOUT.marker).exists() && run.join(INPUTS_FOLDER).is_dir())
+    let has = |name: &str| run.join(name).exists();
+    let has_index = || has(INPUTS_FOLDER) && CorpusHeader::read(&run).is_ok();
+    (LAYOUT.at(&run)).read(|| has(LAYOUT.marker) && has(TIME_TAKEN_FILE)) || has_index()
 }
 
 /// The inputs that a ranking is made from.

@@ -24,9 +24,11 @@ pub struct CorpusImport {
 }
 
 impl CorpusImport {
-    /// Returns the seed's path as one word of a shell command.
+    /// Returns the seed's path as one word of a shell command, or `FILE` if it cannot be shown.
     pub fn quoted_seed(&self) -> String {
-        shlex::try_quote(&self.seed).unwrap_or_default().into()
+        let quoted = shlex::try_quote(&self.seed).ok();
+        let quoted = quoted.filter(|path| !path.contains(char::REPLACEMENT_CHARACTER));
+        quoted.map_or("FILE".to_owned(), Into::into)
     }
 }
 

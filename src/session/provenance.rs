@@ -17,7 +17,7 @@ use crate::base::paths::split_build;
 use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, RunRequirements, Subject};
 
 /// The hash of our own executable, which is large and so is read only once.
-static RCABENCH_HASH: LazyLock<Option<String>> =
+pub static RCABENCH_HASH: LazyLock<Option<String>> =
     LazyLock::new(|| fs::read("/proc/self/exe").ok().as_deref().map(sha256));
 
 /// The versions, flags and hashes behind a result.

@@ -37,17 +37,15 @@ fn weak_comparison(explanation: &Explanation) -> Option<String> {
     let scores = || explanation.locations.iter().map(|line| line.suspect.score);
     let top = scores().next();
     let tied = scores().take_while(|&score| Some(score) == top).count();
-    let unranked = top.is_none().then(|| {
-        "no line tells the crashing runs from the passing ones; raise --time, or try another --fe \
-         (see `rcabench method list`)"
-            .to_owned()
-    });
-    let tie = (tied > MAX_USEFUL_TIE).then(|| {
-        format!(
-            "{tied} lines share the top score, so their order says little; raise --time, or try \
-             another --fe (see `rcabench method list`)"
-        )
-    });
+    let more = match explanation.methods.augmentation {
+        Some(_) => "raise --time",
+        None => "add inputs",
+    };
+    let advice = format!("{more}, or try another --fe (see `rcabench method list`)");
+    let unranked = (top.is_none())
+        .then(|| format!("no line tells the crashing runs from the passing ones; {advice}"));
+    let tie = (tied > MAX_USEFUL_TIE)
+        .then(|| format!("{tied} lines share the top score, so their order says little; {advice}"));
     let graver = no_passing_input(explanation).or(unranked);
     graver.or(no_other_crashing_input(explanation)).or(tie)
 }
@@ -59,6 +57,9 @@ fn no_passing_input(explanation: &Explanation) -> Option<String> {
              afl-fuzz without -C. Or make some: drop --corpus, and give -i {}",
             import.quoted_seed()
         ),
+        None if explanation.methods.augmentation.is_none() => {
+            "Add a folder of passing inputs with another --corpus"
+        }
         None => {
             "Check that the program reads this input (@@ stands for its path; without @@ it goes \
              to standard input) and that some input runs cleanly; then raise --time"
@@ -78,6 +79,7 @@ fn no_other_crashing_input(explanation: &Explanation) -> Option<String> {
             "add more with another --corpus, or make some: drop --corpus, and give -i {}",
             import.quoted_seed()
         ),
+        None if explanation.methods.augmentation.is_none() => "add more with another --corpus",
         None => "raise --time, or try another --da (see `rcabench method list`)",
     };
     (explanation.stats.crashing == 1).then(|| {

@@ -212,6 +212,11 @@ fn own_records(folder: &Path) -> Vec<&'static str> {
 /// Returns the length of a file that can be run, or the reason why it cannot.
 fn readable_length(path: &Path) -> io::Result<u64> {
     let metadata = path.metadata()?;
+    if metadata.is_dir() {
+        return Err(io::Error::other(
+            "a link to a folder, which is not followed; name that folder",
+        ));
+    }
     if !metadata.is_file() {
         return Err(io::Error::other("not an ordinary file"));
     }

@@ -47,6 +47,8 @@ pub enum Error {
     Io(#[from] IoError),
     #[error("{0} is not a folder. For one input, use `rcabench explain -i {0}`")]
     NotAFolder(PathBuf),
+    #[error("{0} is a file; give it with -i, beside the folders of --corpus")]
+    CorpusIsFile(PathBuf),
     #[error("{0} holds no inputs; name the fuzzer's output folder, once it has found a crash")]
     NoInputs(PathBuf),
     #[error("{0} holds more than {most} files; name only the folder with the crashes", most = findings::MAX_FILES)]

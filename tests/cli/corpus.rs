@@ -202,3 +202,47 @@ fn an_augmentation_runs_alone_and_its_corpus_is_ranked_later() {
     assert!(copied.stdout.contains("copy has "), "{}", copied.stdout);
     dir.ends(&format!("explain {explore} -- ./prog @@"), 2, &["--out"]);
 }
+
+#[test]
+fn a_file_that_only_some_inputs_open_is_there_for_them() {
+    let opens = "int first = ungetc(fgetc(file), file); \
+        if (first == 'T' && !fopen(\"table\", \"r\")) __builtin_abort();";
+    let dir = TestDir::empty();
+    dir.compile(
+        "prog",
+        &SOURCE.replace("return 2;", &format!("{{ return 2; }} {opens}")),
+        "-g",
+    );
+    let inputs = [
+        ("in/1", "!11"),
+        ("in/2", "!a"),
+        ("in/3", "T1"),
+        ("in/4", "T2"),
+        ("table", ""),
+    ];
+    write_all(&dir, &inputs);
+    for flags in ["--corpus in", "--corpus in -i in/1"] {
+        assert_eq!(counts(&explain(&dir, flags)), [1, 3, 0], "{flags}");
+    }
+}
+
+#[test]
+fn a_run_that_is_labelled_again_is_not_replaced() {
+    let dir = with_more_endings();
+    write_all(
+        &dir,
+        &[("in/1", "!11"), ("in/2", "!a"), ("more/1", "Abort")],
+    );
+    explain(&dir, "--corpus in --out kept");
+    let before = dir.files("kept");
+    for folders in ["kept --corpus more", "kept/inputs"] {
+        let line = format!("explain --corpus {folders} --out kept --overwrite -- ./prog @@");
+        dir.ends(&line, 2, &["never changed"]);
+    }
+    assert_eq!(dir.files("kept"), before);
+    dir.ends(
+        "explain --corpus in/1 -- ./prog @@",
+        1,
+        &["give it with -i"],
+    );
+}

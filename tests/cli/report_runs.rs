@@ -169,3 +169,24 @@ fn a_ranking_of_a_folder_of_inputs_joins_the_runs_on_its_crash() {
     assert!(pair["targets"][format!("prog@prog.c:{}", line_of("crash"))].is_object());
     assert_eq!(rows(&report, "Stack").len(), 1);
 }
+
+#[test]
+fn lines_for_another_bug_are_never_mixed_in() {
+    let dir = TestDir::empty();
+    dir.add_target("toy", "$CC -g -o program rcabench/toy.c");
+    dir.write("table", "target,file,line\nTOY,toy.c,1\nother,toy.c,2\n");
+    let explain = "explain --target toy --fe Stack --truth table";
+    let explained = dir.succeeds(&format!("{explain} --format json -o runs/a"));
+    assert_eq!(
+        explained.json()["truth"]["lines"],
+        serde_json::json!(["toy.c:1"])
+    );
+
+    dir.succeeds(&format!("{explain} -o runs/b"));
+    dir.write("first", "toy.c:1");
+    dir.write("second", "toy.c:2");
+    let report = "report runs --truth runs/a=first --truth runs/b=second";
+    dir.ends(report, 1, &["gives them different lines"]);
+    dir.write("table", "target,file,line\none,toy.c,1\nother,toy.c,2\n");
+    dir.ends(explain, 1, &["none is toy"]);
+}

@@ -65,6 +65,9 @@ fn bugs_are_measured_once_and_their_table_gives_the_same_ranks() {
         dir.read("work/one/features.json")
     );
 
+    let lacking = "train measure none --id unseen --held-out --inputs-from work";
+    dir.ends(lacking, 1, &["has none of these bugs"]);
+
     let exported = dir.succeeds("train export work --out table.json.gz");
     assert!(!exported.stderr.contains("warning"), "{}", exported.stderr);
     let (packed, mut table) = (
@@ -111,4 +114,25 @@ fn mistakes_are_refused_before_any_work() {
         dir.ends(line, 1, &[advice]);
     }
     assert!(!dir.has("work"));
+}
+
+#[test]
+fn a_changed_target_is_measured_again_and_a_foreign_folder_is_left_alone() {
+    let dir = with_targets();
+    let measure = "train measure work --id one --held-out --execs 50";
+    dir.succeeds(measure);
+    let manifest = dir.read("targets/one/target.toml");
+    dir.write(
+        "targets/one/target.toml",
+        &format!("{manifest}held_out = true\n"),
+    );
+    dir.ends(measure, 0, &["[1/1]"]);
+    assert_eq!(
+        dir.json("work/one/measurement.json")["bug"]["held_out"],
+        true
+    );
+
+    let before = dir.files("targets");
+    dir.ends("train measure targets --id two", 1, &["holds other files"]);
+    assert_eq!(dir.files("targets"), before);
 }

@@ -11,6 +11,7 @@ use super::Error;
 use super::metric::Metric;
 use super::results::{MethodPair, RankingRow, ResultSet};
 use super::scoring::LinesOrigin;
+pub use statistics::median;
 use statistics::{MannWhitney, mann_whitney};
 pub use summary::{RankShares, RankSummary};
 

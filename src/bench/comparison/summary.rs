@@ -65,7 +65,7 @@ impl RankShares {
         mrr: f64::NAN,
     };
 
-    fn of(ranks: &[f64]) -> Self {
+    pub fn of(ranks: &[f64]) -> Self {
         let single = |&rank: &f64| Self {
             top1: f64::from(rank <= 1.0),
             top5: f64::from(rank <= 5.0),
@@ -75,7 +75,7 @@ impl RankShares {
         Self::mean(ranks.iter().map(single))
     }
 
-    fn mean(parts: impl IntoIterator<Item = Self>) -> Self {
+    pub fn mean(parts: impl IntoIterator<Item = Self>) -> Self {
         let parts = Vec::from_iter(parts);
         let mean = |of: fn(&Self) -> f64| parts.iter().map(of).sum::<f64>() / parts.len() as f64;
         Self {

@@ -129,7 +129,8 @@ impl GivenLines {
         records: &[TrialRecord],
         warnings: &mut Vec<String>,
     ) -> Result<BTreeMap<SourceId, Vec<String>>, Error> {
-        let mut best: BTreeMap<SourceId, (usize, Vec<String>)> = BTreeMap::new();
+        let mut best: BTreeMap<SourceId, (usize, &str, &Vec<String>)> = BTreeMap::new();
+        let mut conflicts = BTreeMap::new();
         let mut unused = BTreeSet::new();
         let names_of_records = Vec::from_iter(records.iter().map(names_of));
         for (name, lines) in &self.named {
@@ -146,14 +147,24 @@ impl GivenLines {
                 unused.insert(name.clone());
             }
             for (source, specificity) in sources {
-                let known = best.entry(source).or_default();
+                let known = best
+                    .entry(source.clone())
+                    .or_insert((specificity, name, lines));
                 if specificity > known.0 {
-                    *known = (specificity, Vec::new());
-                }
-                if specificity == known.0 {
-                    known.1.extend_from_slice(lines);
+                    *known = (specificity, name, lines);
+                    conflicts.remove(&source);
+                } else if specificity == known.0
+                    && BTreeSet::from_iter(lines) != BTreeSet::from_iter(known.2)
+                {
+                    conflicts.insert(source, (known.1, name));
                 }
             }
+        }
+        if let Some((first, second)) = conflicts.values().next() {
+            return refuse(format!(
+                "{first} and {second} are the same bug, but --truth gives them different lines; \
+                 keep one of the two"
+            ));
         }
         let is_fatal = |name: &&String| best.is_empty() || self.typed.contains(name);
         if let Some(name) = unused.iter().find(is_fatal) {
@@ -167,7 +178,9 @@ impl GivenLines {
             ));
         }
         let best = best.into_iter();
-        Ok(best.map(|(source, (_, lines))| (source, lines)).collect())
+        Ok(best
+            .map(|(source, (.., lines))| (source, lines.clone()))
+            .collect())
     }
 }
 

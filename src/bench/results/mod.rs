@@ -28,7 +28,7 @@ pub use versions::SourceId;
 /// The file in which `review` stores people's verdicts.
 pub const VERDICTS: &str = "verdicts.json";
 /// The name of the baseline that ranks the crash's call stack.
-const STACK: &str = "Stack";
+pub const STACK: &str = "Stack";
 
 pub struct ResultSet {
     /// The rows, sorted by time, method, target, seed and repeat.

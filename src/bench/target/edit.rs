@@ -90,6 +90,12 @@ impl SourceEdit {
                 .concat(),
             );
         }
+        // Bytes that are not UTF-8 cannot be stored, so such lines are compared as they were read.
+        if self.old.contains(char::REPLACEMENT_CHARACTER) {
+            let span = line_span(text, self.line, self.line + self.old.lines().count() - 1)?;
+            return (String::from_utf8_lossy(&text[span.clone()]) == self.old)
+                .then(|| [&text[..span.start], self.new.as_bytes(), &text[span.end..]].concat());
+        }
         let mut lines = text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::len);
         let mut start = 0;
         for _ in 0..self.line.checked_sub(1)? {
@@ -147,6 +153,13 @@ mod tests {
         for (first, last) in [(0, 1), (2, 1), (3, 4)] {
             assert_eq!(replaced(first, last, ""), None);
         }
+    }
+
+    #[test]
+    fn a_line_in_another_encoding_is_replaced() {
+        let edit = SourceEdit::new("a.c", 2, "b; // caf\u{fffd}\n", "c;\n");
+        let edited = edit.applied_to(b"a; // \xe9\nb; // caf\xe9\n");
+        assert_eq!(edited.unwrap(), b"a; // \xe9\nc;\n");
     }
 
     #[test]

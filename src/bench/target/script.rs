@@ -127,7 +127,10 @@ impl PendingBuild<'_> {
         let log = fs::read(&self.log).unwrap_or_default();
         self.remove()?;
         let end = &log[log.len().saturating_sub(MAX_KEPT_LOG_BYTES)..];
-        Ok(disk::write_atomically(kept, end)?)
+        if !end.is_empty() {
+            disk::write_atomically(kept, end)?;
+        }
+        Ok(())
     }
 
     /// Returns the error for a failed build, which quotes the end of the log.

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::measurement::{CAUSAL, MEASUREMENT, MeasureSettings, Measurement, PROGRESS, STACK};
+use super::measurement::{
+    CAUSAL, FEATURES, MEASUREMENT, MeasureSettings, Measurement, PROGRESS, RUN, STACK,
+};
 use super::selection::BugIdentity;
 use crate::base::disk::{self, IoContext, Lock};
 use crate::base::pool::{Deadline, Pool};
@@ -20,9 +22,11 @@ use crate::bench::Error;
 use crate::bench::target::Target;
 use crate::console;
 use crate::engine::exec;
+use crate::session::provenance::RCABENCH_HASH;
 
 /// The file in a bug's folder that takes its process's standard error.
 const LOG: &str = "log.txt";
+const OWN_ENTRIES: [&str; 5] = [MEASUREMENT, PROGRESS, FEATURES, RUN, LOG];
 /// The time beyond all its methods' limits after which a bug's process is killed.
 const GRACE_PERIOD: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -44,7 +48,7 @@ impl MeasureJob<'_> {
     pub fn run(&self, bugs: &[(&Target, BugIdentity)]) -> Result<(), Error> {
         let mut pending = Vec::new();
         for entry in bugs {
-            if !self.is_finished(&entry.1)? {
+            if !self.is_finished(entry.0, &entry.1)? {
                 pending.push(entry);
             }
         }
@@ -54,7 +58,7 @@ impl MeasureJob<'_> {
             // Several commands may fill one work folder.
             let lock_file = self.work.join(format!(".{}.lock", bug.id));
             let _lock = Lock::wait(&lock_file, &bug.id, console::monitor())?;
-            let outcome = match self.is_finished(bug)? {
+            let outcome = match self.is_finished(target, bug)? {
                 true => "measured by another process".to_owned(),
                 false => describe(&self.measure(target, bug)?),
             };
@@ -65,33 +69,49 @@ impl MeasureJob<'_> {
         stop_if_interrupted()
     }
 
-    /// Returns whether the bug has been measured, and fails if that was with other settings.
-    fn is_finished(&self, bug: &BugIdentity) -> Result<bool, Error> {
-        let path = self.work.join(&bug.id).join(MEASUREMENT);
-        if !path.exists() {
+    /// Returns whether the bug has been measured as it now is. Fails if that was with other
+    /// settings or another rcabench, or if the bug's folder holds what we did not put there.
+    fn is_finished(&self, target: &Target, bug: &BugIdentity) -> Result<bool, Error> {
+        let folder = self.work.join(&bug.id);
+        let mut entries = folder.read_dir().into_iter().flatten().flatten();
+        // A hidden entry is one that was being written.
+        let is_ours = |name: &str| name.starts_with('.') || OWN_ENTRIES.contains(&name);
+        if entries.any(|entry| !is_ours(&entry.file_name().to_string_lossy())) {
+            return Err(Error::NotWorkFolder(folder));
+        }
+        if !folder.join(MEASUREMENT).exists() {
             return Ok(false);
         }
-        let found: Measurement = stored::read(&path)?;
-        if self.retry && !found.errors.is_empty() {
-            return Ok(false);
-        }
+        let found: Measurement = stored::read(&folder.join(MEASUREMENT))?;
+        let mismatch = |what, found, wanted| Error::Mismatch {
+            folder: self.work.to_owned(),
+            what,
+            found,
+            wanted,
+        };
         if found.settings != *self.settings {
-            return Err(Error::Mismatch {
-                folder: self.work.to_owned(),
-                what: "the flags",
-                found: found.settings.describe(),
-                wanted: self.settings.describe(),
-            });
+            return Err(mismatch(
+                "the flags",
+                found.settings.describe(),
+                self.settings.describe(),
+            ));
         }
-        Ok(true)
+        if found.rcabench != *RCABENCH_HASH {
+            let short = |hash: &Option<String>| format!("{:.12}", hash.as_deref().unwrap_or("?"));
+            return Err(mismatch(
+                "the rcabench binary",
+                short(&found.rcabench),
+                short(&RCABENCH_HASH),
+            ));
+        }
+        Ok(found.is_of(bug, target) && (!self.retry || found.errors.is_empty()))
     }
 
     fn measure(&self, target: &Target, bug: &BugIdentity) -> Result<Measurement, Error> {
         let folder = self.work.join(&bug.id);
         let (log, progress) = (folder.join(LOG), folder.join(PROGRESS));
-        // Only a folder that we have begun is cleared, in case the work folder holds other things.
-        if log.exists() {
-            disk::remove(&folder)?;
+        for name in OWN_ENTRIES {
+            disk::remove(&folder.join(name))?;
         }
         disk::create_folder(&folder)?;
         let log_file = File::create(&log).io_context("create", &log)?;
@@ -112,7 +132,7 @@ impl MeasureJob<'_> {
         stop_if_interrupted()?;
         let mut measurement = match progress.exists() {
             true => stored::read(&progress)?,
-            false => Measurement::new(bug.clone(), &target.accepted_lines, self.settings),
+            false => Measurement::new(bug.clone(), target, self.settings),
         };
         measurement.errors.extend(failure);
         measurement.write(&folder.join(MEASUREMENT))?;

@@ -40,7 +40,7 @@ pub fn measure(
     folder: &Path,
 ) -> Result<(), Error> {
     let mut run = BugRun {
-        measurement: Measurement::new(bug, &target.accepted_lines, settings),
+        measurement: Measurement::new(bug, target, settings),
         folder,
         start: Instant::now(),
     };

@@ -7,13 +7,17 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::selection::BugIdentity;
+use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::base::stored;
 use crate::bench::Error;
+pub use crate::bench::results::STACK;
+use crate::bench::target::Target;
 use crate::methods::extract;
 use crate::methods::extract::causal::Features;
 use crate::methods::rank::{Metrics, Ranking};
 use crate::program::SourceLine;
+use crate::session::provenance::RCABENCH_HASH;
 
 /// The file whose presence means that the bug is finished.
 pub const MEASUREMENT: &str = "measurement.json";
@@ -24,7 +28,6 @@ pub const FEATURES: &str = "features.json";
 pub const RUN: &str = "run";
 
 pub const CAUSAL: &str = extract::DEFAULT.name;
-pub const STACK: &str = "Stack";
 /// The extractions that are always measured, because they cost little.
 pub const USUAL_METHODS: [&str; 5] = [CAUSAL, STACK, "CrashLine", "Recency", "Ochiai"];
 
@@ -71,6 +74,10 @@ pub struct Measurement {
     pub bug: BugIdentity,
     pub settings: MeasureSettings,
     pub accepted_lines: Vec<String>,
+    /// A digest of the target's build and seed.
+    pub target_digest: String,
+    /// The hash of the rcabench that measured.
+    pub rcabench: Option<String>,
     /// The kind of the crash, or `None` if it could not be confirmed.
     pub kind: Option<String>,
     /// The results by the extraction's name. An extraction that failed or never ran has none.
@@ -114,17 +121,26 @@ impl MethodResult {
 
 impl Measurement {
     /// Creates a measurement in which every method misses.
-    pub fn new(bug: BugIdentity, accepted_lines: &[String], settings: &MeasureSettings) -> Self {
+    pub fn new(bug: BugIdentity, target: &Target, settings: &MeasureSettings) -> Self {
         Self {
             bug,
             settings: settings.clone(),
-            accepted_lines: accepted_lines.to_vec(),
+            accepted_lines: target.accepted_lines.clone(),
+            target_digest: digest_of(target),
+            rcabench: RCABENCH_HASH.clone(),
             kind: None,
             methods: BTreeMap::new(),
             errors: Vec::new(),
             warnings: Vec::new(),
             usage: BugUsage::default(),
         }
+    }
+
+    /// Returns whether the target is now as it was when this was measured.
+    pub fn is_of(&self, bug: &BugIdentity, target: &Target) -> bool {
+        self.bug == *bug
+            && self.accepted_lines == target.accepted_lines
+            && self.target_digest == digest_of(target)
     }
 
     /// Returns the metrics of a method, which are all misses if it failed.
@@ -135,6 +151,12 @@ impl Measurement {
     pub fn write(&self, path: &Path) -> Result<(), Error> {
         Ok(disk::write_atomically(path, stored::to_json(self))?)
     }
+}
+
+/// A target that cannot be read gets a digest too, since its failure is a result.
+fn digest_of(target: &Target) -> String {
+    let build = target.cache_key().unwrap_or_default();
+    sha256(&[build.into_bytes(), target.seed(None).unwrap_or_default()].concat())
 }
 
 /// A finished measurement with its folder.

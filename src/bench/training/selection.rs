@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::names::UnknownName;
+use crate::bench::record::project_of;
 use crate::bench::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -26,10 +27,7 @@ pub struct BugIdentity {
 
 impl BugIdentity {
     pub fn new(target: &Target, set: BugSet) -> Self {
-        let project = match target.bug.program.trim() {
-            "" => &target.id,
-            program => program,
-        };
+        let project = project_of(target).unwrap_or_else(|| target.id.clone());
         Self {
             id: target.id.clone(),
             project: project.to_lowercase(),

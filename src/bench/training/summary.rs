@@ -6,13 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::measurement::{CAUSAL, Measurement, STACK};
 use super::selection::{BugIdentity, BugSet};
+use crate::bench::comparison::{RankShares, median};
 use crate::bench::report::cells::{self, ColumnBuilder, percent, plain, text};
 use crate::methods::rank::{FixPlace, Metrics};
 use crate::report::count;
 use crate::report::table::{Cell, Table};
 
-/// The ranks up to which a bug counts as found, each with its heading.
-const CUTOFFS: [(usize, &str); 3] = [(1, "first"), (5, "top 5"), (10, "top 10")];
+/// A heading, and the share that stands under it.
+type ShareColumn = (&'static str, fn(RankShares) -> f64);
+const SHARES: [ShareColumn; 3] = [
+    ("top-1", |shares| shares.top1),
+    ("top-5", |shares| shares.top5),
+    ("top-10", |shares| shares.top10),
+];
 
 /// The facts by which bugs are grouped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,10 +53,15 @@ pub struct RankSheet {
     pub bugs: Vec<BugRanks>,
 }
 
-/// Returns the share of `bugs` that a method ranks within `cutoff`.
-fn share_found(bugs: &[&BugRanks], method: &str, cutoff: usize) -> f64 {
-    let ranks = bugs.iter().filter_map(|bug| *bug.ranks.get(method)?);
-    ranks.filter(|&rank| rank <= cutoff).count() as f64 / bugs.len().max(1) as f64
+fn shares(bugs: &[&BugRanks], method: &str) -> RankShares {
+    let ranks = bugs
+        .iter()
+        .map(|bug| as_number(bug.ranks.get(method).copied().flatten()));
+    RankShares::of(&Vec::from_iter(ranks))
+}
+
+fn as_number(rank: Option<usize>) -> f64 {
+    rank.map_or(f64::INFINITY, |rank| rank as f64)
 }
 
 fn group_by<'a>(
@@ -83,7 +94,7 @@ fn kind(facts: &BugFacts) -> &str {
 }
 
 fn rank_cell(rank: Option<usize>) -> Cell {
-    cells::rank(rank.map_or(f64::INFINITY, |rank| rank as f64))
+    cells::rank(as_number(rank))
 }
 
 impl RankSheet {
@@ -136,16 +147,16 @@ impl RankSheet {
         let mut table = ColumnBuilder::new(&rows)
             .column("method", |(method, ..)| text(method))
             .column("bugs", |(.., bugs)| plain(bugs.len()));
-        for (cutoff, heading) in CUTOFFS {
+        for (heading, share) in SHARES {
             table = table.column(heading, |(method, _, bugs)| {
-                percent(share_found(bugs, method, cutoff))
+                percent(share(shares(bugs, method)))
             });
         }
         table = table.column("projects", |(_, projects, _)| plain(projects.len()));
-        for (cutoff, heading) in CUTOFFS {
+        for (heading, share) in SHARES {
             table = table.column(&format!("mean {heading}"), |(method, projects, _)| {
-                let shares = (projects.iter()).map(|(_, bugs)| share_found(bugs, method, cutoff));
-                percent(shares.sum::<f64>() / projects.len() as f64)
+                let each = projects.iter().map(|(_, bugs)| shares(bugs, method));
+                percent(share(RankShares::mean(each)))
             });
         }
         table.finish(
@@ -160,9 +171,9 @@ impl RankSheet {
             .column(name, |(group, _)| text(group))
             .column("bugs", |(_, bugs)| plain(bugs.len()));
         for method in methods {
-            for (cutoff, heading) in CUTOFFS {
+            for (heading, share) in SHARES {
                 table = table.column(&format!("{method} {heading}"), |(_, bugs)| {
-                    percent(share_found(bugs, method, cutoff))
+                    percent(share(shares(bugs, method)))
                 });
             }
         }
@@ -214,9 +225,8 @@ fn costs(measurements: &[&Measurement]) -> Table {
         group.push(measured);
     }
     let median = |bugs: &[&Measurement], figure: fn(&Measurement) -> f64| {
-        let mut figures = Vec::from_iter(bugs.iter().map(|measured| figure(measured)));
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
+        let figures = bugs.iter().map(|measured| figure(measured));
+        median(figures.collect()).unwrap_or(f64::NAN)
     };
     let is_late = |measured: &&&Measurement| {
         let causal = measured.methods.get(CAUSAL);

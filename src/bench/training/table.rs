@@ -3,7 +3,8 @@
 //!
 //! A crash executes thousands of lines. The table keeps those that were forced, and those that rank
 //! high under the built-in weights or under any of a range of others. The choice never looks at the
-//! accepted lines, so it cannot flatter a fit; a bug whose accepted lines are all dropped is a miss.
+//! accepted lines, and a bug that loses them all is a miss. Far down a ranking the dropped rivals
+//! would improve a rank, so a rank past [`EXACT_RANKS`] counts as a miss too.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{Read, Write};
@@ -130,7 +131,7 @@ pub fn lines_that_matter(features: &Features) -> BTreeSet<usize> {
     trials.extend([0.3, 2.0].map(|scale| built_in.map(|weight| weight * scale)));
     for term in 0..TERMS.len() {
         // The constant lets a new term, whose weight is still 0, bring its lines in.
-        for weight in [0.3 * built_in[term], 2.0 * built_in[term] + 0.5] {
+        for weight in [0.0, 0.3 * built_in[term], 2.0 * built_in[term] + 0.5] {
             let mut changed = built_in;
             changed[term] = weight;
             trials.push(changed);
@@ -158,6 +159,10 @@ impl TableBug {
             measured_rank: measurement.metrics(CAUSAL).loc_uniq,
             lines: stored.features()?.map(label),
         })
+    }
+
+    pub fn exact_rank(&self, weights: &Weights) -> Option<usize> {
+        self.rank(weights).rank.filter(|&rank| rank <= EXACT_RANKS)
     }
 
     pub fn rank(&self, weights: &Weights) -> TableRank {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::fit::{TrainingBug, fit};
 use super::measurement::{STACK, StoredMeasurement};
 use super::summary::{BugRanks, RankSheet};
-use super::table::{EXACT_RANKS, FeatureTable, TableBug, lines_that_matter};
+use super::table::{FeatureTable, TableBug, lines_that_matter};
 use crate::bench::Error;
 use crate::bench::report::cells::{ColumnBuilder, decimal, text};
 use crate::methods::extract::causal::{TERMS, WEIGHTS, Weights};
@@ -39,6 +39,8 @@ pub struct CrossValidation<'a> {
     table: &'a FeatureTable,
     pub fitted: Weights,
     pub without: BTreeMap<&'a str, Weights>,
+    /// The number of projects that have bugs to fit to.
+    pub training_projects: usize,
 }
 
 impl<'a> CrossValidation<'a> {
@@ -53,6 +55,7 @@ impl<'a> CrossValidation<'a> {
         Ok(Self {
             table,
             fitted: fit_to_all(table)?,
+            training_projects: BTreeSet::from_iter(bugs.iter().map(|bug| bug.project)).len(),
             without: projects.into_par_iter().map(fit_without).collect(),
         })
     }
@@ -86,7 +89,7 @@ impl<'a> CrossValidation<'a> {
         methods.push(STACK.to_owned());
         let rank = |bug: &TableBug| {
             let ranks = weights(self.left_out(bug)).into_iter();
-            let ranks = ranks.map(|weights| bug.rank(&weights).rank);
+            let ranks = ranks.map(|weights| bug.exact_rank(&weights));
             BugRanks {
                 facts: bug.facts.clone(),
                 ranks: (methods.iter().cloned().zip(ranks.chain([bug.stack_rank]))).collect(),
@@ -128,18 +131,18 @@ impl<'a> CrossValidation<'a> {
 }
 
 /// Makes the table of some measurements. Also returns the ids of the bugs whose rank the dropped
-/// lines would change, under the built-in weights or those that the table gives.
+/// lines would change, under the built-in weights or those fitted with and without the bug.
 pub fn export(measured: &[StoredMeasurement]) -> Result<(FeatureTable, Vec<String>), Error> {
     let bugs = (measured.par_iter()).map(|stored| TableBug::new(stored, lines_that_matter));
     let table = FeatureTable {
         bugs: bugs.collect::<Result<_, _>>()?,
     };
-    let weights = [*WEIGHTS, fit_to_all(&table).unwrap_or(*WEIGHTS)];
+    let fits = CrossValidation::new(&table).ok();
     let check = |(stored, bug): (&StoredMeasurement, &TableBug)| {
         let whole = TableBug::new(stored, |features| (0..features.lines.len()).collect())?;
-        let rank =
-            |bug: &TableBug, weights| bug.rank(weights).rank.filter(|&rank| rank <= EXACT_RANKS);
-        let differs = (weights.iter()).any(|weights| rank(bug, weights) != rank(&whole, weights));
+        let fitted = (fits.iter()).flat_map(|fits| [fits.fitted, fits.left_out(bug)]);
+        let differs = (fitted.chain([*WEIGHTS]))
+            .any(|weights| bug.exact_rank(&weights) != whole.exact_rank(&weights));
         Ok(differs.then(|| bug.facts.identity.id.clone()))
     };
     let checks = measured.par_iter().zip(&table.bugs).map(check);

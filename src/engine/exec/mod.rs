@@ -31,7 +31,7 @@ pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use process::confine::{USUAL_STACK, confine_tool};
 pub use process::guard::{Confinement, Enforcer};
-pub use process::plain::{PlainRun, leaks, run_plain};
+pub use process::plain::{PlainRun, leaks, quote_end, run_plain};
 pub use process::temporary::TemporaryFolder;
 pub use process::tool::{RunningTool, ToolEnd, run_logged};
 pub use runner::Runner;

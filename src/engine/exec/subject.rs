@@ -1,13 +1,14 @@
 //! A program together with an input that is known to crash it, which is what methods work on.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::probed::audit::SnapshotTrust;
 use super::probed::late;
 use super::process::cores;
-use super::process::launch::Launcher;
+use super::process::launch::{Launcher, sorted_union};
 use super::process::plain::PlainRun;
 use super::seed::confirm::{SeedProfile, confirm};
 use super::seed::file_usage::FileUsage;
@@ -171,6 +172,15 @@ impl Subject {
     /// Returns what has been learnt about how the program must be run to crash.
     pub fn requirements(&self) -> RunRequirements {
         RunRequirements::from_launcher(&self.launcher, self.generous_timeout)
+    }
+
+    /// Also shares with the program the entries of the working folder that `runner` shares.
+    pub fn share_files_of(&mut self, runner: &Runner) {
+        let (own, other) = (self.launcher_mut(), runner.subject.launcher());
+        let is_new = |entry: &&PathBuf| !own.used_entries.contains(entry);
+        let added = Vec::from_iter(other.shared_entries.iter().filter(is_new).cloned());
+        own.shared_entries = sorted_union(&own.shared_entries, &added);
+        own.used_entries = sorted_union(&own.used_entries, &other.used_entries);
     }
 
     pub(super) fn raise_timeout(&mut self, limit: Duration) {

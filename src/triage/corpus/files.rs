@@ -33,6 +33,9 @@ impl InputFolders {
             if !folder.exists() {
                 return Err(Error::NoCorpus(folder.clone()));
             }
+            if folder.is_file() {
+                return Err(Error::CorpusIsFile(folder.clone()));
+            }
             if is_stored_run(folder) {
                 // Loading also refuses a run that is damaged, or that links to files outside it.
                 let stored = Exploration::load_or_recover(folder)?;

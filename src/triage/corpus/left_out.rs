@@ -1,5 +1,6 @@
 //! Accounts for the files that got no label, and warns of them.
 
+use super::shown_path;
 use crate::base::monitor::Monitor;
 use crate::failure::Outcome;
 use crate::session::import::LeftOutFiles;
@@ -17,6 +18,7 @@ pub fn report(all: &ReproducedFindings, monitor: &Monitor) -> Vec<LeftOutFiles> 
     let mut files = Vec::from_iter((all.findings.skipped.iter()).map(|(path, why)| (&**why, path)));
     for (finding, run) in all.findings.inputs.iter().zip(&all.runs) {
         let reason = match run.as_ref().map(|run| &run.outcome) {
+            _ if let Some(reason) = run.as_ref().and_then(|run| run.skip_reason.as_ref()) => reason,
             Some(Outcome::Pass(_) | Outcome::Crash(_)) => continue,
             Some(Outcome::Timeout) => TIMED_OUT,
             Some(Outcome::OutOfMemory) => OUT_OF_MEMORY,
@@ -28,7 +30,7 @@ pub fn report(all: &ReproducedFindings, monitor: &Monitor) -> Vec<LeftOutFiles> 
     files.sort();
     let mut left_out = Vec::new();
     for (reason, files) in group_by(files, |&(reason, _)| reason) {
-        let first = files[0].1.display();
+        let first = shown_path(files[0].1);
         let which = match files.len() {
             1 => format!("{first} is"),
             count => format!("{count} files, such as {first}, are"),
@@ -38,7 +40,7 @@ pub fn report(all: &ReproducedFindings, monitor: &Monitor) -> Vec<LeftOutFiles> 
         left_out.push(LeftOutFiles {
             reason: reason.to_owned(),
             count: files.len(),
-            paths: Vec::from_iter(listed.map(|(_, path)| path.display().to_string())),
+            paths: Vec::from_iter(listed.map(|(_, path)| shown_path(path))),
         });
     }
     left_out

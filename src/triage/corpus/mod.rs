@@ -7,7 +7,7 @@ mod crashes;
 mod files;
 mod left_out;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use files::InputFolders;
@@ -61,9 +61,13 @@ impl LabellingJob {
         let mut command = self.case.command.clone();
         let confirm = |case| Session::start_at(start, case, self.config, self.options.clone());
 
+        let mut unconfirmed = Vec::new();
         let (session, seed, mut all) = if self.seed_path.is_some() {
-            let session = confirm(self.case)?;
-            let all = ReproducedFindings::new(session.subject.runner(), command, findings);
+            let mut session = confirm(self.case)?;
+            let mut all = ReproducedFindings::new(session.subject.runner(), command, findings);
+            all.run_remaining(Some(0), deadline.share(SURVEY_SHARE))?;
+            all.share_used_files(deadline.share(RUNNING_SHARE))?;
+            session.subject.share_files_of(all.newest_runner());
             (session, 0, all)
         } else {
             command.input_name = command.input_name.or_else(|| findings.input_name());
@@ -76,7 +80,9 @@ impl LabellingJob {
             let runner = Runner::reopen(command.clone(), sample.unwrap_or_default(), options)?;
             let mut all = ReproducedFindings::new(runner, command.clone(), findings);
             let examples = find_examples(&mut all, deadline)?;
-            let (session, seed) = confirm_first(&all, &examples, &command, confirm, &monitor)?;
+            let (mut session, seed) = confirm_first(&all, &examples, &command, confirm, &monitor)?;
+            session.subject.share_files_of(all.newest_runner());
+            unconfirmed.extend(examples.into_iter().take_while(|&index| index != seed));
             all.switch_to(session.subject.runner());
             (session, seed, all)
         };
@@ -85,6 +91,7 @@ impl LabellingJob {
 
         let mut others = distinct_crashes(&all, deadline.share(TRACING_SHARE))?;
         let own = take_own_crash(&all, &mut others, seed, &session);
+        all.skip_denied_crashes(&mut others, deadline);
         let other_crash = |inputs: &Vec<usize>| {
             let program = all.runner_of(inputs[0]).program();
             Some(OtherCrash {
@@ -95,7 +102,7 @@ impl LabellingJob {
         };
         let folders = self.inputs.folders.iter();
         let import = CorpusImport {
-            folders: folders.map(|path| path.display().to_string()).collect(),
+            folders: folders.map(|path| shown_path(path)).collect(),
             files,
             duplicates,
             ignored: all.findings.ignored.len(),
@@ -113,7 +120,8 @@ impl LabellingJob {
             monitor.note(&format!(
                 "the inputs crash in {count} ways; -i picks which is explained"
             ));
-            if rival.len() > own.len().max(1) {
+            let was_refused = unconfirmed.iter().any(|index| rival.contains(index));
+            if rival.len() > own.len().max(1) && !was_refused {
                 monitor.warn(&format!(
                     "the crash of {} proved commoner than this one; -i explains it",
                     path_of(&all, rival[0])
@@ -132,6 +140,7 @@ fn find_examples(
 ) -> Result<Vec<usize>, Error> {
     let has_crash = |all: &ReproducedFindings| all.runs.iter().flatten().any(FindingRun::crashed);
     all.run_remaining(None, deadline.share(SURVEY_SHARE))?;
+    all.share_used_files(deadline.share(SURVEY_SHARE))?;
     if !has_crash(all) {
         all.run_remaining(None, deadline.share(RUNNING_SHARE))?;
     }
@@ -205,6 +214,12 @@ fn confirm_first(
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
+    if let Some(&first) = examples.first() {
+        monitor.note(&format!(
+            "{} crashed under rcabench, but:",
+            path_of(all, first)
+        ));
+    }
     Err(first_error.map_or(Error::NothingLabelled, Error::from))
 }
 
@@ -263,5 +278,10 @@ fn count_runs(all: &ReproducedFindings) -> Stats {
 }
 
 fn path_of(all: &ReproducedFindings, index: usize) -> String {
-    all.findings.inputs[index].path.display().to_string()
+    shown_path(&all.findings.inputs[index].path)
+}
+
+/// Returns a path with its control characters replaced, as are its bytes that are not UTF-8.
+fn shown_path(path: &Path) -> String {
+    path.to_string_lossy().replace(char::is_control, "\u{fffd}")
 }

@@ -23,12 +23,22 @@ const SKETCH_WORDS: usize = 128;
 pub struct CoverageSketch(Box<[u64; SKETCH_WORDS]>);
 
 impl CoverageSketch {
-    fn new(counters: &[u8]) -> Self {
+    pub fn new(counters: &[u8]) -> Self {
         let mut words = Box::new([0; SKETCH_WORDS]);
         for edge in (0..counters.len()).filter(|&edge| counters[edge] != 0) {
             words[edge / 64 % SKETCH_WORDS] |= 1 << (edge % 64);
         }
         Self(words)
+    }
+
+    /// Adds the edges of `other`, and returns whether any was new.
+    pub fn absorb(&mut self, other: &Self) -> bool {
+        let mut is_new = false;
+        for (own, others) in self.0.iter_mut().zip(other.0.iter()) {
+            is_new |= others & !*own != 0;
+            *own |= others;
+        }
+        is_new
     }
 
     /// Returns the Hamming distance between two sketches.

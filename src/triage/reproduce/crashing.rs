@@ -171,7 +171,7 @@ impl ReproducedFindings {
     }
 
     /// Returns whether a finding's run contradicts `plain`. A timeout or other limit never does.
-    fn differs(&self, index: usize, plain: &Outcome) -> bool {
+    pub(super) fn differs(&self, index: usize, plain: &Outcome) -> bool {
         self.run_is(index, |run| match (&run.outcome, plain) {
             (Outcome::Crash(own), Outcome::Crash(plain)) => own.kind != plain.kind,
             (Outcome::Crash(_), Outcome::Pass(_)) | (Outcome::Pass(_), Outcome::Crash(_)) => true,

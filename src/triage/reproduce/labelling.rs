@@ -1,5 +1,6 @@
 //! Runs findings once each and in one configuration, as the inputs of one corpus must be.
 
+use super::batch::CoverageSketch;
 use super::{FindingRun, MIN_RUN_TIME, ReproducedFindings, batch};
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Error, Runner};
@@ -7,6 +8,10 @@ use crate::failure::Outcome;
 
 /// Retrying timeouts stops once this many for each worker have all timed out again.
 const HANGS_PER_WORKER: usize = 2;
+/// The most findings that are run without probes to see which files they use.
+const MAX_FILE_CHECKS: usize = 200;
+/// The most crashes that are checked for being caused by the sandbox.
+const MAX_DENIAL_CHECKS: usize = 10;
 
 impl ReproducedFindings {
     /// Runs the findings that have no run yet with the newest runner, in order but for the `first`.
@@ -48,6 +53,51 @@ impl ReproducedFindings {
             size *= if ended == chunk.len() { 2 } else { 1 };
         }
         Ok(())
+    }
+
+    /// Gives the program the entries of the working folder that any finding uses, and runs all again
+    /// if it lacked one. Only the findings that add coverage are asked, the crashes first.
+    pub fn share_used_files(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
+        let mut covered = CoverageSketch::new(&[]);
+        let mut asked = self.select(|_, run| run.outcome.is_conclusive());
+        asked.sort_by_key(|&index| self.crash(index).is_none());
+        asked.retain(|&index| {
+            self.runs[index]
+                .iter()
+                .any(|run| covered.absorb(&run.sketch))
+        });
+        asked.truncate(MAX_FILE_CHECKS);
+        let usage = |&index: &usize| self.file_usage(index);
+        let mut sharing: Option<Runner> = None;
+        for (&index, usage) in self.in_parallel("Checking", &asked, deadline.share(0.2), usage) {
+            let runner = sharing.as_ref().unwrap_or(self.newest_runner());
+            sharing =
+                (runner.sharing_files(&usage, self.differs(index, &usage.outcome))).or(sharing);
+        }
+        let Some(runner) = sharing else {
+            return Ok(());
+        };
+        self.switch_to(runner);
+        self.run_remaining(Some(0), deadline)
+    }
+
+    /// Skips those of `crashes`, each a list of findings, that only our sandbox causes.
+    pub fn skip_denied_crashes(&mut self, crashes: &mut Vec<Vec<usize>>, deadline: Deadline<'_>) {
+        for batch in crashes.iter_mut().take(MAX_DENIAL_CHECKS) {
+            if !deadline.has_passed()
+                && self.denials(batch[0]).is_some()
+                && let Err(reason @ Error::Denied(_)) = self.adapt_runner(batch[0])
+            {
+                self.update(&std::mem::take(batch), |run| {
+                    run.skip_reason = Some(reason.to_string())
+                });
+            }
+        }
+        crashes.retain(|batch| !batch.is_empty());
+    }
+
+    pub fn newest_runner(&self) -> &Runner {
+        &self.runners[self.runners.len() - 1]
     }
 
     /// Tries the passing findings with other file extensions, files and settings.

@@ -3,7 +3,7 @@
 //! `selection` chooses the files to store and `pack` archives them. `fix` turns the diff into the
 //! repair and the accepted lines.
 
-mod effect;
+pub(super) mod effect;
 pub(super) mod fix;
 mod pack;
 pub(super) mod secrets;

@@ -12,6 +12,7 @@ use super::ledger::Rejection;
 use super::pattern::PathPatterns;
 use crate::base::disk::IoContext;
 use crate::base::text;
+use crate::bench::target::draft::effect::{self, EditEffect};
 use crate::bench::target::edit::SourceEdit;
 use crate::bench::target::{Error, compile_regex, folder};
 
@@ -19,6 +20,10 @@ use crate::bench::target::{Error, compile_regex, folder};
 /// that any ranking finds one.
 const DEFAULT_MAX_LINES: usize = 30;
 const MAX_FILES: usize = 3;
+/// The most text that any fix may replace and add, so that its target stays readable.
+const MAX_FIX_BYTES: usize = 1 << 20;
+/// As in `git patch-id`, this many lines on each side of an edit tell it from a like one elsewhere.
+const CONTEXT_LINES: usize = 3;
 
 /// The paths of a project's tests and fuzzers, whose code is no part of a fix.
 static TEST_CODE: LazyLock<Regex> = LazyLock::new(|| {
@@ -50,6 +55,8 @@ pub struct Candidate {
     sources: Vec<FileChange>,
     /// The changes to the source code, as edits of the parent. `read_fix` fills them in.
     pub fix: Vec<SourceEdit>,
+    /// The edits with their files and surrounding lines, which a cherry-pick leaves the same.
+    patch: Vec<u8>,
 }
 
 /// The result of searching the history.
@@ -154,30 +161,39 @@ impl CommitChoice {
         if candidate.sources.len() > max_files {
             return Ok(Some(Rejection::TooLarge));
         }
-        let mut changed = 0;
+        let (mut changed, mut changes_code) = (0, false);
         for file in &candidate.sources {
             let (Some(old), Some(new)) = (&file.old, &file.new) else {
                 return Ok(Some(Rejection::AddsSource));
             };
-            let (Some(before), Some(after)) = (repository.blob(old)?, repository.blob(new)?) else {
+            let Some(name) = file.path.to_str() else {
+                return Ok(Some(Rejection::UnstorableName));
+            };
+            let (Some(source), Some(after)) = (repository.blob(old)?, repository.blob(new)?) else {
                 return Ok(Some(Rejection::MissingFile));
             };
-            let (before, after) = (split_lines(&before), split_lines(&after));
+            let (before, after) = (split_lines(&source), split_lines(&after));
             for lines in repository.changed_lines(old, new)? {
                 changed += lines.old.len() + lines.new.len();
-                let number = lines.old.start + 1;
+                let first = lines.old.start;
+                let end = before.len().min(lines.old.end + CONTEXT_LINES);
+                let context = before[first.saturating_sub(CONTEXT_LINES)..end].concat();
                 let [old, new] = [&before[lines.old], &after[lines.new]].map(<[_]>::concat);
-                let [old, new] = [&old, &new].map(|bytes| String::from_utf8_lossy(bytes));
                 candidate
-                    .fix
-                    .push(SourceEdit::new(&file.path, number, &old, &new));
+                    .patch
+                    .extend([name.as_bytes(), &context, &new].concat());
+                if changed > max_lines || candidate.patch.len() > MAX_FIX_BYTES {
+                    return Ok(Some(Rejection::TooLarge));
+                }
+                let [old, new, source] =
+                    [&old, &new, &source].map(|text| String::from_utf8_lossy(text));
+                let edit = SourceEdit::new(name, first + 1, &old, &new);
+                changes_code =
+                    changes_code || effect::classify(&edit, &source) != EditEffect::Nothing;
+                candidate.fix.push(edit);
             }
         }
-        Ok(match changed {
-            0 => Some(Rejection::NoSource),
-            _ if changed > max_lines => Some(Rejection::TooLarge),
-            _ => None,
-        })
+        Ok((!changes_code).then_some(Rejection::NoSource))
     }
 }
 
@@ -192,6 +208,7 @@ impl Candidate {
             inputs,
             sources,
             fix: Vec::new(),
+            patch: Vec::new(),
         }
     }
 }
@@ -202,12 +219,9 @@ impl Shortlist {
     fn reject_duplicates(&mut self) {
         let (mut fixes, mut blobs, mut unique) = (HashSet::new(), HashSet::new(), Vec::new());
         for candidate in self.candidates.drain(..).rev() {
-            let text = |edit: &SourceEdit| (edit.old.clone(), edit.new.clone());
-            let texts = Vec::from_iter(candidate.fix.iter().map(text));
-            let paths = Vec::from_iter(candidate.inputs.iter().map(|input| input.path.clone()));
             let own_blobs = candidate.inputs.iter().map(|input| input.new.clone());
             let new_blobs = own_blobs.filter(|blob| blobs.insert(blob.clone())).count();
-            match fixes.insert((texts, paths)) && (new_blobs > 0 || !candidate.is_merge) {
+            match fixes.insert(candidate.patch.clone()) && (new_blobs > 0 || !candidate.is_merge) {
                 true => unique.push(candidate),
                 false => self.rejected.push((candidate.commit, Rejection::Duplicate)),
             }

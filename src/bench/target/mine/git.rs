@@ -106,13 +106,13 @@ impl Repository {
         Ok(text.lines().nth(1).unwrap_or_default().to_owned())
     }
 
-    /// Returns the commits with a change that `is_wanted`, in order. It reads no file's contents.
+    /// Returns the commits with a change that `is_wanted`, newest first. It reads no contents.
     pub fn commits_with(
         &self,
         ids: &[String],
         is_wanted: impl Fn(&FileChange) -> bool,
     ) -> Result<Vec<Commit>, Error> {
-        let with_parents = ["rev-list", "--parents", "--no-walk=unsorted", "--stdin"];
+        let with_parents = ["rev-list", "--parents", "--no-walk=sorted", "--stdin"];
         let listed = self.output(&with_parents, &(ids.join("\n") + "\n"))?;
         let listed = String::from_utf8_lossy(&listed);
         let commits = Vec::from_iter(listed.lines().filter_map(|line| {
@@ -154,6 +154,12 @@ impl Repository {
                 progress.set(count, &format!("{count} of {} commits", ids.len()));
             }
             Ok(wanted)
+        })
+        .map_err(|error| match error {
+            Error::Invalid(why) => Error::Invalid(format!(
+                "{why}\nIf this is a partial clone, clone it again without --filter"
+            )),
+            other => other,
         })
     }
 

@@ -70,7 +70,12 @@ fn pieces(file: &FileChange, repository: &Repository) -> Result<Vec<Vec<u8>>, Er
         );
         let text = |range: &Range<usize>| lines[range.clone()].concat();
         for range in added.iter().take(MAX_PLACES) {
-            pieces.extend([text(range), text(&paragraph(&lines, range))]);
+            let blank = lines[range.clone()]
+                .iter()
+                .take_while(|line| is_blank(line));
+            let start = (range.start + blank.count()).min(range.end - 1);
+            let range = start..range.end;
+            pieces.extend([text(&range), text(&paragraph(&lines, &range))]);
         }
         pieces.extend((added.len() > 1).then(|| added.iter().flat_map(text).collect()));
     }
@@ -78,11 +83,14 @@ fn pieces(file: &FileChange, repository: &Repository) -> Result<Vec<Vec<u8>>, Er
     Ok(pieces)
 }
 
+fn is_blank(line: &[u8]) -> bool {
+    line.trim_ascii().is_empty()
+}
+
 /// Widens a range of lines up to the blank lines around it.
 fn paragraph(lines: &[&[u8]], range: &Range<usize>) -> Range<usize> {
-    let is_blank = |line: &&[u8]| line.trim_ascii().is_empty();
-    let above = lines[..=range.start].iter().rposition(is_blank);
-    let below = lines[range.end - 1..].iter().position(is_blank);
+    let above = (lines[..=range.start].iter()).rposition(|line| is_blank(line));
+    let below = (lines[range.end - 1..].iter()).position(|line| is_blank(line));
     let start = above.map_or(0, |blank| (blank + 1).min(range.start));
     start..below.map_or(lines.len(), |distance| range.end + distance)
 }

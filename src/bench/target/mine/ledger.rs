@@ -18,8 +18,10 @@ pub enum Rejection {
     NoSource,
     TooLarge,
     AddsSource,
+    UnstorableName,
     MissingFile,
     Duplicate,
+    HoldsSecret,
     NoUsableInput,
     BuildFails,
     BuildHangs,
@@ -36,12 +38,14 @@ impl Rejection {
     pub fn describe(self) -> &'static str {
         match self {
             Self::NoInput => "adds or edits no file that matches --inputs",
-            Self::NoSource => "changes no source code outside the tests",
+            Self::NoSource => "changes no code outside tests and comments",
             Self::TooLarge => {
                 "changes more than three source files, or more lines than --max-lines"
             }
             Self::AddsSource => "adds or removes a source file",
-            Self::MissingFile => "changes a file that this partial clone lacks",
+            Self::UnstorableName => "changes a file whose name is not UTF-8",
+            Self::MissingFile => "changes a file that this clone lacks; clone without --filter",
+            Self::HoldsSecret => "its fix or input looks secret; --include allows the file",
             Self::Duplicate => "repeats the fix of another commit",
             Self::NoUsableInput => {
                 "has no input that is in the clone, within 16 MiB and can be extracted"
@@ -105,6 +109,10 @@ pub enum MiningResult {
 impl MiningResult {
     pub fn is_crash(&self) -> bool {
         matches!(self, Self::Crash { .. })
+    }
+
+    pub fn is_rejection(&self) -> bool {
+        matches!(self, Self::Rejected { .. })
     }
 }
 

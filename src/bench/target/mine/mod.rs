@@ -122,10 +122,14 @@ impl MiningJob {
 
     fn validate(&self, repository: &Repository) -> Result<(), Error> {
         let output = path::absolute(&self.output).io_context("find", &self.output)?;
+        let is_git_folder = repository.folder.ends_with(".git");
+        let checkout = repository.folder.parent().filter(|_| is_git_folder);
         let why = if !folder::stays_inside(&self.program) {
             let program = self.program.display();
             format!("give {program} relative to the source, where the build makes it")
-        } else if self.is_default_output && output.starts_with(&repository.folder) {
+        } else if self.is_default_output
+            && output.starts_with(checkout.unwrap_or(&repository.folder))
+        {
             "the targets would go to ./targets, inside the repository; name a folder for them \
              with --targets-dir"
                 .to_owned()
@@ -212,8 +216,7 @@ impl Miner<'_> {
         );
         if !names.is_empty() {
             console::warn(&format!(
-                "left out of the sources, since they look secret: {}. If a build needs one, name \
-                 it with --include",
+                "left out, since they look secret: {}. If one is needed, name it with --include",
                 names.join(", ")
             ));
         }

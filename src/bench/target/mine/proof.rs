@@ -11,6 +11,7 @@ use crate::base::paths::split_build;
 use crate::bench::target::{compile_regex, manifest};
 use crate::engine::exec::{self, Command, Error, Options, PlainRun};
 use crate::failure::Outcome;
+use crate::program::read_elf;
 
 /// After this many hangs, a candidate's other inputs are not tried.
 const MAX_HANGS: usize = 2;
@@ -27,7 +28,8 @@ pub enum Proof<'a> {
     /// These inputs crash before the fix, and pass after it.
     Crashes(Vec<&'a RegressionInput>),
     Other(OtherFailure, &'a RegressionInput),
-    Nothing(Rejection),
+    /// The reason, and how the first input ends before the fix.
+    Nothing(Rejection, Option<String>),
 }
 
 /// The programs before and after a fix.
@@ -48,10 +50,11 @@ impl BuildPair<'_> {
     /// Looks for a crash first, and then for the other failures.
     pub fn prove<'a>(&self, inputs: &'a [RegressionInput]) -> Result<Proof<'a>, Error> {
         let (mut cured, mut hangs) = (Vec::new(), 0);
-        let mut rejection = Rejection::NoFailure;
+        let (mut rejection, mut first_ending) = (Rejection::NoFailure, None);
         for input in inputs {
             let run = |program| self.run(program, input, &input.bytes);
             let (before, after) = (run(self.before)?, run(self.after)?);
+            first_ending.get_or_insert_with(|| describe_ending(&before));
             hangs += usize::from(before.outcome == Outcome::Timeout);
             match (has_exited(&before), has_exited(&after)) {
                 (_, true) => cured.push(RunPair {
@@ -85,7 +88,7 @@ impl BuildPair<'_> {
                 return Ok(Proof::Other(failure, pair.input));
             }
         }
-        Ok(Proof::Nothing(rejection))
+        Ok(Proof::Nothing(rejection, first_ending))
     }
 
     /// Returns the failure, other than a crash, that an input has before the fix and not after it.
@@ -141,6 +144,26 @@ pub fn for_input(program: &Command, input: &RegressionInput) -> Command {
         input_name: manifest::input_name_like(&input.path).map(Into::into),
         ..program.clone()
     }
+}
+
+/// Says how a run before the fix ended, with the last of its messages.
+fn describe_ending(run: &PlainRun) -> String {
+    let ending = match &run.outcome {
+        Outcome::Pass(status) => format!("exits with status {status}"),
+        Outcome::Crash(crash) => format!("crashes with {}", crash.kind),
+        Outcome::Timeout => "does not end".to_owned(),
+        Outcome::OutOfMemory => "runs out of memory".to_owned(),
+        Outcome::Lost => "is killed".to_owned(),
+    };
+    let is_checked = read_elf(&run.program).is_ok_and(|elf| elf.has_asan && elf.has_dwarf);
+    let advice = match is_checked {
+        true => "",
+        false => "\nIt lacks -g or AddressSanitizer. Make --build use $CC and $CFLAGS",
+    };
+    format!(
+        "before the fix, the program {ending}{}{advice}",
+        exec::quote_end(&run.stderr)
+    )
 }
 
 fn has_exited(run: &PlainRun) -> bool {

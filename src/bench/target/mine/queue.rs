@@ -55,7 +55,7 @@ impl Miner<'_> {
             progress: stderr().is_terminal().then(bar),
         };
         for candidate in candidates.iter().rev() {
-            let recorded = queue.ledger.commits.remove(&candidate.commit);
+            let recorded = queue.ledger.commits.get(&candidate.commit).cloned();
             match self.earlier_result(&candidate.commit, recorded)? {
                 Some(entry) => queue.record(&candidate.commit, entry),
                 None => queue.waiting.push(candidate),
@@ -78,9 +78,11 @@ impl Miner<'_> {
         let target = self.target_id(commit);
         let folder = self.job.output.join(&target);
         if !folder.exists() {
-            let is_current =
-                |entry: &LedgerEntry| entry.settings == self.settings && !self.job.retry;
-            return Ok(recorded.filter(|entry| !entry.result.is_crash() && is_current(entry)));
+            let holds = |entry: &LedgerEntry| match entry.result.is_rejection() {
+                true => entry.settings == self.settings && !self.job.retry,
+                false => !entry.result.is_crash() && entry.settings == self.settings,
+            };
+            return Ok(recorded.filter(holds));
         }
         if let Some(entry) = recorded.filter(|entry| entry.result.is_crash()) {
             return Ok(Some(entry));
@@ -104,12 +106,24 @@ impl Miner<'_> {
         while let Some(candidate) = take() {
             let commit = &candidate.commit;
             let subject = self.repository.subject(commit)?;
-            let result = CandidateTrial::new(self, candidate, &subject)?.run(jobs)?;
+            let trial = CandidateTrial::new(self, candidate, &subject);
+            let result = trial
+                .and_then(|trial| trial.run(jobs))
+                .inspect_err(|error| {
+                    if !matches!(error, Error::Interrupted) {
+                        console::note(&format!("mining stops at {}", short_id(commit)));
+                    }
+                })?;
             let mut line = format!("{} {}", short_id(commit), result.describe());
             let log = self.log_path(commit);
             line.extend(log.exists().then(|| format!("; see {}", log.display())));
             let mut queue = lock(queue);
             queue.running -= 1;
+            // A failure that has been proved stands, though other settings do not show it.
+            let proved = queue.ledger.commits.get(commit).filter(|earlier| {
+                result.is_rejection() && matches!(earlier.result, MiningResult::OtherFailure { .. })
+            });
+            let result = proved.map_or(result, |earlier| earlier.result.clone());
             queue.record(commit, self.entry(subject, result));
             queue.ledger.save(&self.records)?;
             console::note(&format!("[{}/{}] {line}", queue.finished, queue.total));

@@ -22,6 +22,7 @@ pub struct Snapshots {
     /// By path and blob, the hash of each file that has been read, or `None` if it is left out.
     known: Mutex<HashMap<(PathBuf, String), Option<String>>>,
     secrets: Mutex<BTreeSet<PathBuf>>,
+    absent_submodules: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Snapshots {
@@ -32,6 +33,7 @@ impl Snapshots {
             include,
             known: Mutex::default(),
             secrets: Mutex::default(),
+            absent_submodules: Mutex::default(),
         })
     }
 
@@ -44,6 +46,11 @@ impl Snapshots {
     /// Returns the files that have been left out so far because they look secret.
     pub fn secrets(&self) -> BTreeSet<PathBuf> {
         lock(&self.secrets).clone()
+    }
+
+    /// Returns a submodule that has been left out because it is not checked out, if there is one.
+    pub fn absent_submodule(&self) -> Option<PathBuf> {
+        lock(&self.absent_submodules).first().cloned()
     }
 
     /// Adds the files of a commit, and of the submodules that are checked out, below `prefix`.
@@ -62,6 +69,8 @@ impl Snapshots {
                 blobs.push(TreeEntry { path, ..entry });
             } else if let Some(inner) = repository.submodule(&entry.path, &entry.object) {
                 stored.extend(self.add_files(&inner, &entry.object, &path)?);
+            } else {
+                lock(&self.absent_submodules).insert(path);
             }
         }
         let key = |blob: &TreeEntry| (blob.path.clone(), blob.object.clone());
@@ -89,15 +98,17 @@ impl Snapshots {
     }
 
     fn may_share(&self, path: &Path, contents: &[u8]) -> bool {
-        if self.include.matches(path) {
-            return true;
-        }
+        !self.is_secret(path, contents)
+            && (self.include.matches(path) || !folder::is_compiled(contents))
+    }
+
+    /// Returns whether a file looks secret and the user has not allowed it, and then remembers it.
+    pub fn is_secret(&self, path: &Path, contents: &[u8]) -> bool {
         let has_secret_name =
             |part: &Path| secrets::has_secret_name(&folder::file_name(part), part != path);
-        if path.ancestors().any(has_secret_name) || secrets::holds_secret(path, contents) {
-            lock(&self.secrets).insert(path.to_owned());
-            return false;
-        }
-        !folder::is_compiled(contents)
+        let is_secret = !self.include.matches(path)
+            && (path.ancestors().any(has_secret_name) || secrets::holds_secret(path, contents));
+        lock(&self.secrets).extend(is_secret.then(|| path.to_owned()));
+        is_secret
     }
 }

@@ -28,9 +28,13 @@ impl Miner<'_> {
         let mut untried = 0;
         for candidate in &shortlist.candidates {
             let commit = candidate.commit.as_str();
+            let is_current = |entry: &&LedgerEntry| match &entry.result {
+                MiningResult::Crash { target, .. } => self.job.output.join(target).exists(),
+                result => !result.is_rejection() || entry.settings == self.settings,
+            };
             let Some(LedgerEntry {
                 subject, result, ..
-            }) = ledger.commits.get(commit)
+            }) = ledger.commits.get(commit).filter(is_current)
             else {
                 untried += 1;
                 continue;
@@ -110,8 +114,12 @@ impl Miner<'_> {
         if untried > 0 {
             section(format!("Not tried, because of --limit: {untried}"), &[]);
         }
-        for reason in [Rejection::BuildFails, Rejection::CannotAnalyse] {
-            if let Some(&(commit, Some(detail))) = reasons.get(&reason).map(|commits| &commits[0]) {
+        for (reason, commits) in &reasons {
+            // How an input ended is of interest only if the command line may be wrong.
+            let is_shown = crashes.is_empty()
+                || *reason < Rejection::NoFailure
+                || *reason == Rejection::CannotAnalyse;
+            if let (&(commit, Some(detail)), true) = (&commits[0], is_shown) {
                 let title = format!("For {}, {}:", short_id(commit), reason.describe());
                 section(title, &Vec::from_iter(detail.lines().map(str::to_owned)));
             }
@@ -125,7 +133,13 @@ impl Miner<'_> {
             .iter()
             .any(|reason| reasons.contains_key(reason))
         {
-            let advice = "Change --build, or install what is missing and add --retry";
+            let advice = match self.snapshots.absent_submodule() {
+                Some(path) => format!(
+                    "The submodule {} is missing; run `git submodule update --init`, and add --retry",
+                    path.display()
+                ),
+                None => "Change --build, or install what is missing and add --retry".to_owned(),
+            };
             section(
                 format!("The logs of failed builds are in {records}/logs. {advice}."),
                 &[],

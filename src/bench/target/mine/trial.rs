@@ -85,13 +85,19 @@ impl<'a> CandidateTrial<'a> {
     /// Returns what the candidate turns out to be. Only our own failures are errors.
     pub fn run(mut self, jobs: usize) -> Result<MiningResult, Error> {
         let (miner, job) = (self.miner, self.miner.job);
-        let inputs = inputs::collect(
+        let mut inputs = inputs::collect(
             &self.candidate.inputs,
             &miner.repository,
             job.extract.as_deref(),
         )?;
         if inputs.is_empty() {
             return Ok(Rejection::NoUsableInput.into());
+        }
+        let is_secret = |path: &Path, bytes: &[u8]| miner.snapshots.is_secret(path, bytes);
+        inputs.retain(|input| !is_secret(&input.path, &input.bytes));
+        let mut edits = self.candidate.fix.iter();
+        if inputs.is_empty() || edits.any(|edit| is_secret(&edit.file, edit.new.as_bytes())) {
+            return Ok(Rejection::HoldsSecret.into());
         }
         // The recipe is read back from a folder, so that these builds are the target's own.
         disk::create_folder(&self.draft.join("seeds"))?;
@@ -139,7 +145,7 @@ impl<'a> CandidateTrial<'a> {
         let crashes = match builds.prove(inputs)? {
             _ if console::is_interrupted() => return Err(Error::Interrupted),
             Proof::Crashes(crashes) => crashes,
-            Proof::Nothing(reason) => return Ok(reason.into()),
+            Proof::Nothing(reason, detail) => return Ok(MiningResult::Rejected { reason, detail }),
             Proof::Other(failure, failing) => {
                 let suffix = failing.path.extension().unwrap_or_default();
                 let input = Path::new("inputs")

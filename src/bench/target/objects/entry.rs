@@ -5,15 +5,15 @@
 //! debug information records, so it is stored as a placeholder of the same length. An object from
 //! the cache thus names the sources of the build that takes it.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{env, iter};
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,7 @@ impl ObjectCache {
         scratch: &Path,
     ) -> io::Result<Option<Compiled>> {
         let entries = self.folder.join(self.key(compiler, invocation, source)?);
-        let mut headers = HeaderState::new(self, invocation, source);
+        let mut headers = HeaderState::new(self, invocation);
         let mut paths = fs::read_dir(&entries).into_iter().flatten().flatten();
         if let Some(found) = paths.find_map(|entry| self.load(&entry.path(), &mut headers)) {
             return Ok(Some(found));
@@ -187,22 +187,19 @@ impl ObjectCache {
 struct HeaderState<'a> {
     cache: &'a ObjectCache,
     digests: HashMap<String, Option<String>>,
-    /// The names in each folder that is searched for headers.
-    search_folders: Vec<BTreeSet<PathBuf>>,
+    /// The folders in which every header is looked for.
+    search_folders: Vec<PathBuf>,
+    /// The names in each folder that has been read.
+    listings: HashMap<PathBuf, HashSet<OsString>>,
 }
 
 impl<'a> HeaderState<'a> {
-    fn new(cache: &'a ObjectCache, invocation: &Invocation, source: &str) -> Self {
-        let own_folder = Path::new(".").join(source).with_file_name("");
-        let names_in = |folder: &PathBuf| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.map(|entry| entry.file_name().into()).collect()
-        };
-        let folders = iter::once(&own_folder).chain(&invocation.include_folders);
+    fn new(cache: &'a ObjectCache, invocation: &Invocation) -> Self {
         Self {
             cache,
             digests: HashMap::new(),
-            search_folders: folders.map(names_in).collect(),
+            search_folders: invocation.include_folders.clone(),
+            listings: HashMap::new(),
         }
     }
 
@@ -218,10 +215,29 @@ impl<'a> HeaderState<'a> {
                     .as_ref()?,
             );
         }
-        let names: BTreeSet<&Path> = files.iter().flat_map(Path::new).map(Path::new).collect();
-        for folder in &self.search_folders {
-            let present = names.iter().filter(|name| folder.contains(**name));
-            key.add(PathBuf::from_iter(present).as_os_str().as_bytes());
+        // `#include "x.h"` looks first beside the file that has it. Any end of a header's path may
+        // be the name by which it was included.
+        let paths = || files.iter().map(Path::new);
+        let own = paths().filter(|path| !is_system_file(self.cache, path));
+        let beside = own.map(|path| Path::new(".").join(path).with_file_name(""));
+        let folders = BTreeSet::from_iter(beside.chain(self.search_folders.clone()));
+        let names = BTreeSet::from_iter(paths().flat_map(|path| {
+            (0..path.iter().count()).map(|skipped| PathBuf::from_iter(path.iter().skip(skipped)))
+        }));
+        for folder in folders {
+            let listing = self.listings.entry(folder.clone()).or_insert_with(|| {
+                let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+                entries.map(|entry| entry.file_name()).collect()
+            });
+            let is_listed = |name: &&PathBuf| {
+                name.iter()
+                    .next()
+                    .is_some_and(|first| listing.contains(first))
+            };
+            let present = names.iter().filter(is_listed).map(|name| folder.join(name));
+            for path in present.filter(|path| path.exists()) {
+                key.add(self.cache.generalise(path.as_os_str().as_bytes()));
+            }
         }
         Some(key.finish())
     }
@@ -229,10 +245,14 @@ impl<'a> HeaderState<'a> {
 
 /// Identifies a header of the build by its contents, and one of the system by its size and time.
 fn digest_of(cache: &ObjectCache, path: &Path) -> Option<String> {
-    match path.starts_with("/usr") && !path.starts_with(&cache.build) {
+    match is_system_file(cache, path) {
         true => stamp(path).ok(),
         false => Some(sha256(&cache.generalise(&fs::read(path).ok()?))),
     }
+}
+
+fn is_system_file(cache: &ObjectCache, path: &Path) -> bool {
+    path.starts_with("/usr") && !path.starts_with(&cache.build)
 }
 
 fn stamp(path: &Path) -> io::Result<String> {

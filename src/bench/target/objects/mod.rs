@@ -56,7 +56,8 @@ pub fn intercept_compilers(
     };
     shell.env("PATH", path);
     disk::create_folder(&scripts)?;
-    let own_program = env::current_exe().io_context("find", Path::new("rcabench"))?;
+    // This path holds even if our file is replaced meanwhile, and a build ends when we do.
+    let own_program = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
     let (objects, toolchain_key) = (cache::private_folder(OBJECTS)?, toolchain.key()?.finish());
     let write_script = |compiler: &str| -> Result<(), Error> {
         let Ok(real) = which::which(compiler) else {

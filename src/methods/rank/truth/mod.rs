@@ -28,6 +28,8 @@ pub enum Error {
     Empty,
     #[error("it lists more than the limit of {} locations", list::MAX_LOCATIONS)]
     TooMany,
+    #[error("it lists several targets, of which none is {0}; keep only the rows for this crash")]
+    OtherTargets(String),
     #[error("{0}: {1}")]
     InFile(PathBuf, Box<Error>),
 }
@@ -76,7 +78,7 @@ fn parts_from_end(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-fn read_with<T>(path: &Path, parse: fn(&str) -> Result<T, Error>) -> Result<T, Error> {
+fn read_with<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, Error>) -> Result<T, Error> {
     let text = text::read(path, text::HANDWRITTEN_MIB).io_context("read", path)?;
     parse(&text).map_err(|cause| Error::InFile(path.to_owned(), Box::new(cause)))
 }
@@ -105,11 +107,26 @@ impl GroundTruth {
         })
     }
 
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        read_with(path, Self::parse)
+    /// Reads the lines for the target or program `name`, since a table may list several targets.
+    pub fn read(path: &Path, name: &str) -> Result<Self, Error> {
+        read_with(path, |text| {
+            let mut rows = list::parse_rows(text)?;
+            let targets = rows.iter().filter_map(|(target, _)| target.as_ref());
+            if BTreeSet::from_iter(targets.map(|target| target.to_lowercase())).len() > 1 {
+                let is_named = |target: &String| target.eq_ignore_ascii_case(name);
+                rows.retain(|(target, _)| target.as_ref().is_some_and(is_named));
+            }
+            match rows.is_empty() {
+                true => Err(Error::OtherTargets(name.to_owned())),
+                false => Ok(Self {
+                    locations: rows.into_iter().map(|(_, line)| line).collect(),
+                    functions: BTreeSet::new(),
+                }),
+            }
+        })
     }
 
-    /// Reads a file as [`read`](Self::read) does, and keeps the `target` column of a table.
+    /// Reads all rows of a file, and keeps the `target` column of a table.
     pub fn read_rows(path: &Path) -> Result<Vec<list::TruthRow>, Error> {
         read_with(path, list::parse_rows)
     }
