@@ -27,7 +27,9 @@ fn build_runtime() -> io::Result<()> {
         .args(["-fasynchronous-unwind-tables", "-fvisibility=hidden"])
         .args(["-fPIC", "-shared"])
         .args(sources)
-        .args(["-Wl,-z,now,-z,relro", "-ldl", "-lgcc_s"]);
+        .args(["-Wl,-z,now,-z,relro", "-ldl"])
+        // The runtime finds libgcc's functions by name, so the linker sees no need for it.
+        .args(["-Wl,--no-as-needed", "-lgcc_s"]);
     finish(command, "runtime.so")
 }
 

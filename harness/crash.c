@@ -1,11 +1,7 @@
 /* Records a crash and ends the run, without the cost of printing a report. */
-#include <unwind.h>
-
 #include "runtime.h"
 
-/* Frames in the C library and the sanitizer are walked but not recorded. */
-enum { MAX_STEPS = 4 * MAX_FRAMES };
-
+extern int __asan_report_present(void) __attribute__((weak));
 extern const char *__asan_get_report_description(void) __attribute__((weak));
 extern void *__asan_get_report_address(void) __attribute__((weak));
 extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak));
@@ -13,27 +9,19 @@ extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak))
 /* The thread that is recording, or is in the program's handler for what it recorded; or 0. */
 static long recorder;
 
-struct walk {
-  uint64_t count, wanted, steps;
-};
-
-static bool add_frame(struct walk *walk, uintptr_t pc) {
-  struct origin origin;
-  if (image_origin(pc, &origin)) {
-    control->frames[walk->count++] = origin.frame;
-    control->frame_count = walk->count;
-    walk->wanted -= origin.in_copy;
+/* Returns an address in the heap block that is nearest to a bad access, as ASan's shadow shows it,
+ * or 0 if the access is not near one. */
+static uintptr_t nearest_heap_byte(uintptr_t address) {
+  enum { REDZONE = (signed char)0xfa, FREED = (signed char)0xfd, MAX_DISTANCE = 4096 };
+  if (address < 0x10007fff8000 + MAX_DISTANCE || address > 0x7fffffffffff - MAX_DISTANCE) return 0;
+  for (uintptr_t distance = 0; distance < MAX_DISTANCE; distance += 8) {
+    const uintptr_t sides[] = {(address & -8UL) - distance, (address & -8UL) + distance};
+    for (size_t side = 0; side < COUNT(sides); side++) {
+      const signed char shadow = *SHADOW_OF(sides[side]);
+      if (shadow != REDZONE) return shadow >= 0 || shadow == FREED ? sides[side] : 0;
+    }
   }
-  return walk->wanted && walk->count < MAX_FRAMES;
-}
-
-static _Unwind_Reason_Code on_frame(struct _Unwind_Context *context, void *state) {
-  struct walk *walk = state;
-  int is_exact = 0;
-  uintptr_t pc = _Unwind_GetIPInfo(context, &is_exact);
-  /* A return address may belong to the next line, or the next function. */
-  bool more = add_frame(walk, pc - !is_exact) && ++walk->steps < MAX_STEPS;
-  return more ? _URC_NO_REASON : _URC_END_OF_STACK;
+  return 0;
 }
 
 static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
@@ -53,15 +41,23 @@ static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
   control->fault = fault;
   control->detail = detail;
   control->fault_address = address;
-  control->frame_count = 0;
+  control->frame_count = control->thrown_count = 0;
+  /* Only a trace needs the block. */
+  const bool has_shadow = __asan_report_present && (fault == FAULT_ACCESS || fault == FAULT_REPORT);
+  control->nearest_heap_byte = has_shadow && settings.stream_size ? nearest_heap_byte(address) : 0;
   control->error_number = errno;
 }
 
 /* Records up to `depth` frames of the user's code. `pc` is where the fault happened, or 0 if that
  * is not known. */
 static void record_stack(uintptr_t pc, uint64_t depth) {
-  struct walk first = {.wanted = depth}, all = first;
-  if (add_frame(&first, pc)) _Unwind_Backtrace(on_frame, &all);
+  struct origin origin;
+  if (image_origin(pc, &origin)) {
+    control->frames[0] = origin.frame;
+    control->frame_count = 1;
+    if (origin.in_copy && depth == 1) return;
+  }
+  unwind_stack(control->frames, &control->frame_count, MAX_FRAMES, depth);
 }
 
 static NORETURN void finish(uintptr_t pc, uint64_t depth) {
@@ -77,15 +73,19 @@ static void record_signal(int signal, const siginfo_t *info, greg_t *registers) 
   /* For an address that is not canonical the kernel gives 0, which would pass for a null pointer. */
   bool is_unknown = signal == SIGSEGV && (info->si_code == SI_KERNEL || info->si_code <= 0);
   begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, is_unknown ? UINTPTR_MAX : address);
+  if (signal == SIGABRT) unwind_report_throw();
+  /* The kernel reports a breakpoint at the instruction that follows it. */
+  if (signal == SIGTRAP && info->si_code == SI_KERNEL) registers[REG_RIP]--;
   struct origin origin;
-  if (image_origin(ip, &origin)) {
+  if (image_origin(registers[REG_RIP], &origin)) {
     registers[REG_RSP] += origin.lowered;
   } else if (signal == SIGSEGV && address == ip) {
     /* A call through a bad pointer: go back into the call. */
     registers[REG_RIP] = *(greg_t *)sp - 1;
     registers[REG_RSP] += sizeof(greg_t);
   }
-  record_stack(registers[REG_RIP], overflow ? MAX_FRAMES : settings.depth);
+  const bool is_deliberate = signal == SIGABRT || signal == SIGILL || signal == SIGTRAP;
+  record_stack(registers[REG_RIP], overflow ? MAX_FRAMES : settings.depth + is_deliberate * HANDLER_FRAMES);
   registers[REG_RIP] = ip;
   registers[REG_RSP] = sp;
 }
@@ -159,18 +159,18 @@ void crash_on_error(void) {
 /* gcc's libasan calls this one. clang links its own into the program, where it is patched. */
 EXPORTED void __asan_on_error(void) { crash_on_error(); }
 
-static void on_sanitizer_death(void) { report(NULL, 0); }
-
-static _Unwind_Reason_Code pass_frame(struct _Unwind_Context *context, void *state) {
-  (void)context, (void)state;
-  return _URC_NO_REASON;
+/* ASan comes here with a report if the linker has folded its hook with other empty functions. */
+static void on_sanitizer_death(void) {
+  if (__asan_report_present && __asan_report_present()) crash_on_error();
+  report(NULL, 0);
 }
 
 void crash_prepare(void) {
   if (settings.panic_entry) image_trap(image_address(settings.panic_entry));
   if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_sanitizer_death);
   /* The unwinder sets itself up on first use, which a signal handler is no place for. */
-  _Unwind_Backtrace(pass_frame, NULL);
+  uint64_t frame, count;
+  unwind_stack(&frame, &count, 1, 1);
 }
 
 void crash_reset(void) { __atomic_store_n(&recorder, 0, __ATOMIC_SEQ_CST); }

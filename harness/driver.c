@@ -19,8 +19,9 @@ static void define_arguments(void) {
   if (__msan_unpoison_param) __msan_unpoison_param(2);
 }
 
-static int drive(int count, char **arguments, char **environment) {
-  (void)environment;
+typedef int target_function(const unsigned char *, size_t);
+
+static int run_target(int count, char **arguments, target_function *target) {
   const char *path = NULL;
   for (int i = 1; i < count; i++)
     if (names_input(AT_FDCWD, (long)arguments[i], 0)) path = arguments[i];
@@ -40,14 +41,25 @@ static int drive(int count, char **arguments, char **environment) {
   if (!data || pread(file, data, size, 0) != size) return 1;
   close(file);
   define_arguments();
-  ((int (*)(const unsigned char *, size_t))image_address(settings.fuzz_target))(data, size);
+  target(data, size);
   free(data);
   return 0;
+}
+
+static int replace_main(int count, char **arguments, char **environment) {
+  (void)environment;
+  return run_target(count, arguments, (target_function *)image_address(settings.fuzz_target));
+}
+
+/* Takes the place of the driver that a program's own main calls, once that has set things up. */
+static int replace_driver(int *count, char ***arguments, target_function *target) {
+  exit(run_target(*count, *arguments, target));
 }
 
 EXPORTED start_function __libc_start_main;
 
 int __libc_start_main(main_function *own, int count, char **arguments, void *a, void *b, void *c, void *d) {
   start_function *real = (start_function *)dlsym(RTLD_NEXT, "__libc_start_main");
-  return real(settings.fuzz_target ? drive : own, count, arguments, a, b, c, d);
+  if (settings.fuzz_driver) image_replace(image_address(settings.fuzz_driver), (void *)replace_driver);
+  return real(settings.fuzz_target ? replace_main : own, count, arguments, a, b, c, d);
 }

@@ -66,8 +66,7 @@ static void map_copy(struct module *module) {
   hooks[HOOK_ACCESS] = (void *)crash_on_access;
   hooks[HOOK_LONG_COPY] = (void *)crash_on_long_copy;
   hooks[HOOK_ERROR] = (void *)crash_on_error;
-  hooks[HOOK_FIND_FDE] = (void *)unwind_find_fde;
-  hooks[HOOK_SET_IP] = (void *)unwind_set_ip;
+  unwind_fill_hooks(hooks + HOOK_UNWINDER);
   must(SYS(mprotect, module->copy, p->code_size, PROT_READ | PROT_EXEC), "run the probed code");
 }
 
@@ -130,11 +129,21 @@ static bool follow_loader(void) {
   return changed;
 }
 
+static void overwrite_code(uintptr_t address, const void *bytes, size_t size) {
+  const size_t span = address % PAGE + size;
+  must(SYS(mprotect, address & -PAGE, span, PROT_READ | PROT_WRITE | PROT_EXEC), "patch the program");
+  memcpy((void *)address, bytes, size);
+  must(SYS(mprotect, address & -PAGE, span, PROT_READ | PROT_EXEC), "patch the program");
+}
+
 /* Makes an instruction that has no copy raise SIGILL. */
-void image_trap(uintptr_t address) {
-  must(SYS(mprotect, address & -PAGE, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC), "patch the program");
-  *(unsigned char *)address = INVALID_INSTRUCTION;
-  must(SYS(mprotect, address & -PAGE, PAGE, PROT_READ | PROT_EXEC), "patch the program");
+void image_trap(uintptr_t address) { overwrite_code(address, &(char){INVALID_INSTRUCTION}, 1); }
+
+/* Sends the calls of a function that has no copy to one of ours. */
+void image_replace(uintptr_t function, void *replacement) {
+  unsigned char jump[14] = {0xff, 0x25}; /* jmp [rip], and then the address */
+  memcpy(jump + 6, &replacement, sizeof replacement);
+  overwrite_code(function, jump, sizeof jump);
 }
 
 /* Handles the trap in the loader, and returns false for any other fault. For debuggers, the loader

@@ -7,7 +7,8 @@
 enum { PLAN_FD = 187, SHARED_FD = 188, RUNTIME_FD = 189 };
 
 /* The shared file is a control block of this size, then the probes' data. */
-enum { CONTROL_SIZE = 36 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
+enum { CONTROL_SIZE = 40 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
+enum { MAX_THROWN_FRAMES = 64 };
 
 /* Events and faults are numbered from here, so that a wild write is unlikely to produce one. */
 enum { MARK = 0x5ca1ab00 };
@@ -61,6 +62,7 @@ struct control {
   uint64_t data_size, stream_at, stream_size;
   uint64_t input_device, input_inode;
   uint64_t fuzz_target, fuzz_initialize; /* As frames: what to call instead of main, or 0. */
+  uint64_t fuzz_driver;                  /* As a frame: what to replace instead of main, or 0. */
   uint64_t panic_entry;                  /* As a frame: where to stop a Rust panic, or 0. */
   uint64_t ends_at_fault; /* Whether a fault ends the run even if the program could survive it. */
   uint64_t serves_before_main; /* Whether to start the server at once. */
@@ -73,6 +75,7 @@ struct control {
 
   /* Set by the runtime. */
   uint64_t loaded;
+  uint64_t allocators[4]; /* The addresses of malloc, calloc, realloc and free. */
   uint64_t event, status, notes, detail_call;
   uint64_t ending; /* The event that a child leaves for the server to post, with `status`. */
   uint64_t child_cpu_ns; /* The clock of the process that runs inputs, as a run begins. */
@@ -80,6 +83,8 @@ struct control {
   uint64_t fault, detail, fault_address, frame_count;
   uint64_t error_number; /* The faulting thread's errno. */
   uint64_t frames[MAX_FRAMES]; /* The module in the high half, the offset in the low. */
+  uint64_t thrown_count, thrown_frames[MAX_THROWN_FRAMES]; /* Where the latest exception began. */
+  uint64_t nearest_heap_byte; /* In the block that ASan would name for the fault, or 0. */
   char text[128];
 
   uint64_t last_guard;
@@ -116,5 +121,12 @@ struct map_entry {
 /* Copies of this many bytes or more go through HOOK_LONG_COPY. */
 enum { LONG_COPY = 16 << 20 };
 
-/* A module's copy starts with a table of these hooks, which the runtime fills in. */
-enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_LONG_COPY, HOOK_ERROR, HOOK_FIND_FDE, HOOK_SET_IP };
+/* The entry points of an unwinder. One that is linked into the program is sent to libgcc's. */
+#define UNWINDER_FUNCTIONS(X) \
+  X(Find_FDE) X(SetIP) X(RaiseException) X(Resume) X(Resume_or_Rethrow) X(ForcedUnwind) \
+  X(DeleteException) X(Backtrace) X(GetGR) X(SetGR) X(GetIP) X(GetIPInfo) X(GetCFA) \
+  X(GetLanguageSpecificData) X(GetRegionStart) X(GetDataRelBase) X(GetTextRelBase)
+
+/* A module's copy starts with a table of these hooks, which the runtime fills in. There is one
+ * from HOOK_UNWINDER on for each of UNWINDER_FUNCTIONS. */
+enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_LONG_COPY, HOOK_ERROR, HOOK_UNWINDER };

@@ -100,14 +100,20 @@ void image_load_all(void);
 bool image_on_loader_event(ucontext_t *context);
 uintptr_t image_address(uint64_t frame);
 void image_trap(uintptr_t address);
+void image_replace(uintptr_t function, void *replacement);
 bool image_origin(uintptr_t address, struct origin *origin);
 uintptr_t image_copy_of(uintptr_t original);
 unsigned char image_poke(uint64_t frame, unsigned char byte);
 
 /* unwind.c */
 void unwind_prepare(void);
-void *unwind_find_fde(void *pc, void *bases);
-void unwind_set_ip(void *context, uintptr_t ip);
+void unwind_fill_hooks(void **hooks);
+/* Writes the frames in the program's modules to `frames`, and counts them in `count`. It stops at
+ * `capacity` frames, or once it has `wanted` of the user's code. */
+void unwind_stack(uint64_t *frames, uint64_t *count, uint64_t capacity, uint64_t wanted);
+void unwind_report_throw(void);
+/* A run that fails on purpose records this many more frames, which may be in a failure handler. */
+enum { HANDLER_FRAMES = 8 };
 
 /* crash.c */
 void crash_prepare(void);

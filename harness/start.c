@@ -119,8 +119,8 @@ static void warm_allocator(void) {
   }
 }
 
-/* Blanks our entry in LD_PRELOAD. What the program starts must not load us, since our descriptors
- * are gone by then. */
+/* Blanks our entries in LD_PRELOAD, which end at the first colon. What the program starts must not
+ * load us, since our descriptors are gone by then. */
 static void leave_preload_list(char **environment) {
   static const char name[] = "LD_PRELOAD=";
   for (; *environment; environment++) {
@@ -139,6 +139,8 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   if (shared < 0) return;
   control = (struct control *)shared;
   control->loaded = true;
+  const void *allocators[] = {(void *)malloc, (void *)calloc, (void *)realloc, (void *)free};
+  memcpy(control->allocators, allocators, sizeof allocators);
   settings = *control;
   shared = SYS(mmap, ASIDE(ASIDE_DATA), settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);
   probe_data = (struct probe_header *)must(shared, "map the probes' data");

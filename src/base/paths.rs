@@ -41,6 +41,24 @@ pub fn resolve_dots(path: &Path) -> PathBuf {
     plain
 }
 
+/// Returns the path that `text` stands for. Where a name was not UTF-8 and so has replacement
+/// characters, its folder is searched for it.
+pub fn from_lossy(text: &str) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in Path::new(text) {
+        let search = || {
+            let entries = Path::new(".").join(&path).read_dir().ok()?.flatten();
+            entries
+                .map(|entry| entry.file_name())
+                .find(|name| *name.to_string_lossy() == *part)
+        };
+        let is_lossy = part.to_string_lossy().contains(char::REPLACEMENT_CHARACTER);
+        let found = is_lossy.then(search).flatten();
+        path.push(found.as_deref().unwrap_or(part));
+    }
+    path
+}
+
 /// Returns whether `suffix` can be an input's file extension. A whole name has at most 255 bytes.
 pub fn is_valid_suffix(suffix: &str) -> bool {
     (1..=200).contains(&suffix.len()) && !suffix.contains(['/', '\0'])

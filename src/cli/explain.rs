@@ -163,14 +163,19 @@ impl ExplainArgs {
                 GivenInputs::Stored(Exploration::load_or_recover(run)?.into(), run)
             }
             folders => {
-                let program = self.command.first().map(Path::new);
-                let excluded = Vec::from_iter(self.out.as_deref().into_iter().chain(program));
+                let program = self.program();
+                let excluded =
+                    Vec::from_iter(self.out.iter().chain(&program).map(PathBuf::as_path));
                 GivenInputs::Folders {
                     inputs: InputFolders::scan(folders, &excluded, console::monitor())?,
                     seed_path: self.input.clone(),
                 }
             }
         })
+    }
+
+    fn program(&self) -> Option<PathBuf> {
+        (!self.command.is_empty()).then(|| workflow::command(&self.command, None).program)
     }
 
     /// Reads all that the flags name. A target is built last, so that a mistake shows at once.
@@ -181,8 +186,8 @@ impl ExplainArgs {
             rng_seed: self.rng_seed,
             ..self.external.choose(&self.da, self.fe.as_deref())?
         };
-        let program = (self.command.first()).and_then(|program| Path::new(program).file_name());
-        let program = program.unwrap_or_default().to_string_lossy();
+        let program = self.program().unwrap_or_default();
+        let program = program.file_name().unwrap_or_default().to_string_lossy();
         let read_truth = |path| GroundTruth::read(path, self.target.as_deref().unwrap_or(&program));
         let mut truth = self.truth.as_deref().map(read_truth).transpose()?;
         let mut given = self.given_inputs()?;

@@ -115,6 +115,7 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     if arguments.next_if_eq(bench::target::COMPILER_FLAG).is_some() {
         return bench::target::run_compiler(arguments.collect());
     }
+    exec::shed_preloaded_allocator();
     let matches = command().try_get_matches_from(with_dashes(std::env::args_os()));
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,

@@ -6,10 +6,7 @@ use super::clue::{CallPath, Clue};
 use super::value_slice::{ValueOrigin, ValueSlice, call_stack, field_of, is_load};
 use super::{CauseEvidence, Diagnoser};
 use crate::program::Operands;
-use crate::trace::{FREES, Link, Node, Trace};
-
-/// The functions that free a block, besides [`FREES`]. `ZdaPvm` is the sized `operator delete[]`.
-const OTHER_FREES: [&str; 3] = ["realloc", "reallocarray", "ZdaPvm"];
+use crate::trace::{Link, Node, Trace};
 
 /// Returns whether `node` accesses a static variable.
 fn is_static(trace: &Trace, node: Node) -> bool {
@@ -106,7 +103,7 @@ impl Diagnoser<'_> {
         };
         let is_free = |&node: &Node| {
             let callee = trace.library_callee(node);
-            callee.is_some_and(|name| FREES.contains(&name) || OTHER_FREES.contains(&name))
+            matches!(callee, Some("free" | "delete" | "realloc" | "reallocarray"))
         };
         let (free, holder) = match blocks.iter().min() {
             Some(&oldest) => {

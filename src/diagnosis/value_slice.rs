@@ -11,7 +11,8 @@ use crate::trace::{Link, Node, Trace};
 /// A slice stops growing at this size. Longer chains are loop counters, whose start says little.
 const MAX_NODES: usize = 20_000;
 
-const ALLOCATORS: [&str; 8] = [
+const ALLOCATORS: [&str; 9] = [
+    "new",
     "malloc",
     "calloc",
     "realloc",
@@ -279,8 +280,6 @@ fn origin(trace: &Trace, node: Node) -> Option<ValueOrigin> {
     if let Some(name) = trace.library_callee(node) {
         return Some(match name {
             _ if ALLOCATORS.contains(&name) => ValueOrigin::Heap,
-            // Every `operator new`, also those that align or do not throw.
-            _ if name.starts_with("Znwm") || name.starts_with("Znam") => ValueOrigin::Heap,
             "fread" | "read" | "ftell" | "ftello" | "lseek" => ValueOrigin::Length,
             _ => ValueOrigin::Input,
         });

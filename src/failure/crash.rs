@@ -3,7 +3,7 @@
 //! [`Crash::same_failure`] is the definition. The other relations compare runs that were made in
 //! different ways, and each says why it has to differ.
 
-use super::FailureKind;
+use super::{Attribution, FailureKind};
 use crate::program::{Address, Program, SourceLine};
 
 /// The maximum number of stack frames that a crash records.
@@ -16,12 +16,14 @@ pub struct Crash {
     /// The innermost line of the user's code. For stack exhaustion, where the last access is
     /// arbitrary, it is a call in the recursion.
     pub place: Option<SourceLine>,
-    /// The frames in the user's code, innermost first: the faulting instruction, then the calls.
+    /// The frames in the user's code, innermost first: the instruction to blame, then the calls.
     /// The seed's crash has all of them, but an executor may stop unwinding once it has the place.
     pub stack: Vec<Address>,
     /// The number of innermost frames that belong to the identity of this crash. It is more than
     /// one where the place is not enough, as in a helper that fails for several callers.
     pub compared_frames: usize,
+    /// How `stack` differs from the one that was unwound, if it does.
+    pub attribution: Option<Box<Attribution>>,
 }
 
 impl Crash {
@@ -72,6 +74,70 @@ impl Crash {
         stacks.sort_by_key(Vec::len);
         let mut longer = stacks[1].iter();
         is_damaged || (stacks[0].iter()).all(|call| longer.any(|other| other == call))
+    }
+
+    /// Returns the lines of the stack, innermost first and with inlined calls.
+    pub fn lines(&self, program: &Program) -> impl Iterator<Item = SourceLine> {
+        let skipped = self
+            .attribution
+            .as_ref()
+            .map_or(0, |moved| moved.inlined_lines);
+        (self.stack.iter().flat_map(|&frame| program.frames(frame))).skip(skipped)
+    }
+
+    /// Returns the lines of the program's own failure handlers that were under way.
+    pub fn handler(&self) -> &[SourceLine] {
+        self.attribution
+            .as_ref()
+            .map_or(&[], |moved| &moved.handler)
+    }
+
+    pub fn is_in_handler(&self, line: &SourceLine) -> bool {
+        (self.handler().iter()).any(|own| own.function == line.function && own.file == line.file)
+    }
+
+    /// Returns the line that an instruction has in the crashing run, and then those of the calls
+    /// through which it was inlined. A handler's code has the line that called it, if it was
+    /// inlined, and otherwise none.
+    pub fn lines_of(&self, program: &Program, address: Address) -> Vec<SourceLine> {
+        let (address, skipped) = match &self.attribution {
+            Some(moved) if moved.site == address => (self.stack[0], moved.inlined_lines),
+            _ if program.line(address).is_none() => return Vec::new(),
+            _ => (address, 0),
+        };
+        let lines = program.frames(address).into_iter().skip(skipped);
+        (lines.skip_while(|line| line.in_system_header() || self.is_in_handler(line))).collect()
+    }
+
+    /// Returns the first of [`Self::lines_of`].
+    pub fn line_of(&self, program: &Program, address: Address) -> Option<SourceLine> {
+        match self.attribution {
+            Some(_) => self.lines_of(program, address).into_iter().next(),
+            None => program.line(address),
+        }
+    }
+
+    /// Returns the frames as they were unwound.
+    pub fn unwound(&self) -> &[Address] {
+        self.attribution
+            .as_ref()
+            .map_or(&self.stack, |moved| &moved.unwound)
+    }
+
+    /// Returns the innermost instruction of the user's code that was running.
+    pub fn faulting_instruction(&self) -> Option<Address> {
+        self.unwound().first().copied()
+    }
+
+    /// Returns the crash as an observer sees it who has only the stack.
+    pub fn as_unwound(&self, program: &Program) -> Self {
+        let mut crash = self.clone();
+        if let Some(moved) = crash.attribution.take() {
+            crash.stack = moved.unwound;
+            let place = crash.lines(program).find(|line| !line.in_system_header());
+            crash.place = place;
+        }
+        crash
     }
 
     /// Returns a copy of this crash whose identity includes at least `frames` frames.

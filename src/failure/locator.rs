@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{FailureKind, Outcome, SanitizerReport};
+use super::attribution::Attributor;
+use super::{FailureKind, FaultHistory, Outcome, SanitizerReport};
 use crate::program::{Address, Program, SourceLine};
 
 /// Finds the places of crashes in one program, and caches the lines that it has looked up.
 pub struct Locator<'a> {
     program: &'a Program,
+    attributor: Attributor<'a>,
     lines: HashMap<Address, Option<SourceLine>>,
 }
 
@@ -15,6 +17,7 @@ impl<'a> Locator<'a> {
     pub fn new(program: &'a Program) -> Self {
         Self {
             program,
+            attributor: Attributor::new(program),
             lines: HashMap::new(),
         }
     }
@@ -27,6 +30,7 @@ impl<'a> Locator<'a> {
         &mut self,
         kind: FailureKind,
         frames: impl Iterator<Item = Address>,
+        history: FaultHistory<'_>,
         read_reports: impl FnOnce() -> Vec<u8>,
     ) -> Outcome {
         let (program, mut frames) = (self.program, frames.peekable());
@@ -51,11 +55,20 @@ impl<'a> Locator<'a> {
         };
         crash.stack = stack;
         let cycle = crash.is_stack_overflow().then(|| cycle(&crash.stack));
+        if cycle.is_none() && !crash.stack.is_empty() {
+            self.attributor.attribute(crash, history);
+        }
         let line = |&address: &Address| {
             let cached = self.lines.entry(address);
-            cached.or_insert_with(|| program.line(address)).clone()
+            cached
+                .or_insert_with(|| program.users_frames(address).into_iter().next())
+                .clone()
         };
-        crash.place = cycle.iter().flatten().chain(&crash.stack).find_map(line);
+        let place = match crash.attribution {
+            Some(_) => crash.lines(program).find(|line| !line.in_system_header()),
+            None => cycle.iter().flatten().chain(&crash.stack).find_map(line),
+        };
+        crash.place = place;
         outcome
     }
 }

@@ -4,6 +4,7 @@
 //! [`FailureKind`] and *place* (source line). Other modules use [`Crash::same_failure`] and the
 //! methods of `FailureKind`, and never match on a kind's name.
 
+mod attribution;
 mod crash;
 mod kind;
 mod locator;
@@ -11,6 +12,7 @@ mod outcome;
 mod report;
 pub mod ubsan;
 
+pub use attribution::{Attribution, FaultHistory};
 pub use crash::{Crash, MAX_FRAMES};
 pub use kind::{FailureKind, Region};
 pub use locator::Locator;

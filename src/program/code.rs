@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::elf::{Elf, Symbol};
 use super::hidden_edges;
-use super::instruction::instruction_at;
+use super::instruction::{fixed_target, instruction_at};
 use super::summary::{Flow, InstructionSummary, decode_function};
 
 /// The code of one function symbol. A compiler may split a source function into several parts.
@@ -20,6 +20,8 @@ pub struct Function {
     pub has_jump_table: bool,
     /// Whether it jumps to an undecoded part of itself, which may jump back into the original code.
     pub jumps_to_undecoded: bool,
+    /// Whether it may leave by a jump to another function, which then returns in its place.
+    pub has_tail_call: bool,
     /// The indices of the instructions that its indirect jumps are likely to lead to.
     pub cases: Vec<u32>,
 }
@@ -80,14 +82,33 @@ impl Disassembly {
         code.omits_user_functions = code.functions.len() < symbols.len();
         code.link(elf);
         hidden_edges::find(elf, &mut code);
+        code.mark_tail_calls();
         code
+    }
+
+    fn mark_tail_calls(&mut self) {
+        for part in 0..self.functions.len() {
+            let (indices, has_table) = (
+                self.functions[part].indices.clone(),
+                self.functions[part].has_jump_table,
+            );
+            for index in indices {
+                let summary = &mut self[index];
+                // A jump table is never reached from rip alone.
+                summary.is_indirect_tail_call = summary.flow == Flow::IndirectJump
+                    && (!has_table || summary.displacement_at != 0);
+                let leaves = summary.is_indirect_tail_call
+                    || summary.flow == Flow::Jump && self.jump_target(index).is_none();
+                self.functions[part].has_tail_call |= leaves;
+            }
+        }
     }
 
     /// Fills in the targets of direct jumps and calls.
     fn link(&mut self, elf: &Elf) {
         let target = |summary: &InstructionSummary| {
             (summary.flow.is_direct_jump() || summary.flow == Flow::Call).then_some(())?;
-            let address = instruction_at(elf, summary.address).near_branch_target();
+            let address = fixed_target(elf, &instruction_at(elf, summary.address))?;
             Some(self.index_of(address)? as u32)
         };
         let targets: Vec<Option<u32>> = self.par_iter().map(target).collect();

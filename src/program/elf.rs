@@ -28,6 +28,8 @@ pub enum Unreadable {
 pub struct Symbol {
     pub name: String,
     pub range: Range<u64>,
+    /// Whether another definition would have replaced this one.
+    pub is_weak: bool,
 }
 
 /// A section's name, its addresses once loaded, and where its contents are in the file.
@@ -66,18 +68,20 @@ pub struct Elf {
     /// The words that the loader fills with an address in this module, each with that address.
     pointers: HashMap<u64, u64>,
     import_slots: HashSet<u64>,
+    got: Range<u64>,
     /// The sorted addresses that the loader changes, if it may change code (`DT_TEXTREL`).
     text_relocations: Vec<u64>,
 }
 
 impl Elf {
-    pub fn parse(bytes: Vec<u8>) -> Result<Self, Unreadable> {
+    pub fn parse(mut bytes: Vec<u8>) -> Result<Self, Unreadable> {
         if bytes.starts_with(b"#!") {
             return Err(Unreadable::Script);
         }
         if !bytes.starts_with(header::ELFMAG) {
             return Err(Unreadable::NotElf);
         }
+        mend_names(&mut bytes);
         let file = elf::Elf::parse(&bytes).map_err(|why| Unreadable::Damaged(why.to_string()))?;
         if file.header.e_machine != header::EM_X86_64 || !file.is_64 {
             return Err(Unreadable::OtherMachine);
@@ -113,6 +117,7 @@ impl Elf {
         let section = |name: &str| sections.iter().find(|section| section.name == name);
         let has_dwarf = section(".debug_line").or(section(".zdebug_line")).is_some();
         let eh_frame = section(".eh_frame").map_or(0..0, |table| table.addresses.clone());
+        let got = section(".got").map_or(0..0, |table| table.addresses.clone());
         let mut text_relocations = Vec::new();
         let info = file.dynamic.as_ref().map(|dynamic| &dynamic.info);
         if info.is_some_and(|info| info.textrel || info.flags & dynamic::DF_TEXTREL != 0) {
@@ -137,6 +142,7 @@ impl Elf {
             thread_variables,
             pointers,
             import_slots,
+            got,
             text_relocations,
         };
         elf.has_asan = elf.has_symbol("__asan_init");
@@ -193,6 +199,17 @@ impl Elf {
         self.import_slots.contains(&address)
     }
 
+    /// Returns whether the word at `address` is a slot of the GOT that points into this module.
+    pub fn is_fixed_slot(&self, address: u64) -> bool {
+        self.got.contains(&address) && self.pointers.contains_key(&address)
+    }
+
+    /// Returns whether the read-only data contains these bytes.
+    pub fn has_constant(&self, bytes: &[u8]) -> bool {
+        let constants = self.section(".rodata").unwrap_or_default();
+        constants.windows(bytes.len()).any(|window| window == bytes)
+    }
+
     /// Returns whether this code differs in memory from what is in the file.
     pub fn is_changed_by_loader(&self, code: &Range<u64>) -> bool {
         let next = self.text_relocations.partition_point(|&at| at < code.start);
@@ -223,6 +240,24 @@ impl Elf {
         let own_end = || self.functions_at(address).map(|own| own.range.end).max();
         let end = next.map(|next| next.range.start).or_else(own_end);
         end.map_or(0, |end| end - address)
+    }
+}
+
+/// Replaces each byte that is not UTF-8 in the tables of names, since goblin refuses a file that
+/// has any. The name of a source file is a symbol, and may be in any encoding.
+fn mend_names(bytes: &mut [u8]) {
+    let tables = object::File::parse(&*bytes).map(|file| {
+        let tables = [".strtab", ".dynstr"].map(|name| file.section_by_name(name)?.file_range());
+        tables.map(|table| {
+            table.map(|(start, size)| start as usize..start.saturating_add(size) as usize)
+        })
+    });
+    for table in tables.into_iter().flatten().flatten() {
+        let mut rest = bytes.get_mut(table).unwrap_or_default();
+        while let Err(error) = str::from_utf8(rest) {
+            rest = &mut rest[error.valid_up_to()..];
+            rest[0] = b'?';
+        }
     }
 }
 
@@ -306,13 +341,18 @@ fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) 
         let name = names.get_at(symbol.st_name).unwrap_or_default();
         let name = name.split('@').next().unwrap_or(name).to_owned();
         let from = |start: u64| start..start.saturating_add(symbol.st_size);
-        let range = from(symbol.st_value);
+        let (range, is_weak) = (from(symbol.st_value), symbol.st_bind() == sym::STB_WEAK);
         match symbol.st_type() {
-            sym::STT_FUNC if !range.is_empty() => functions.push(Symbol { name, range }),
+            sym::STT_FUNC if !range.is_empty() => functions.push(Symbol {
+                name,
+                range,
+                is_weak,
+            }),
             sym::STT_OBJECT => drop(variables.insert(symbol.st_value, name)),
             sym::STT_TLS => thread_locals.push(Symbol {
                 name,
                 range: from(symbol.st_value.wrapping_sub(tls_size.unwrap_or(0))),
+                is_weak,
             }),
             _ => {}
         }

@@ -57,23 +57,43 @@ pub fn instruction_at(elf: &Elf, address: u64) -> Instruction {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()
 }
 
+/// Returns the address to which a call or jump always leads, if that is in the module. Rust calls
+/// even its own functions through the GOT, whose slots do not change once they are filled.
+pub fn fixed_target(elf: &Elf, instruction: &Instruction) -> Option<u64> {
+    if instruction.op0_kind() == OpKind::NearBranch64 {
+        return Some(instruction.near_branch_target());
+    }
+    let slot = instruction.ip_rel_memory_address();
+    let is_fixed = instruction.is_ip_rel_memory_operand() && elf.is_fixed_slot(slot);
+    is_fixed.then(|| elf.pointer_at(slot))?
+}
+
 /// Returns the name of the target of a call or jump, which may go through the PLT or GOT.
 pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
     let through_slot = |jump: &Instruction| {
-        let name = elf.data_names.get(&jump.ip_rel_memory_address())?;
-        jump.is_ip_rel_memory_operand().then_some(name.as_str())
+        let slot = jump.ip_rel_memory_address();
+        let is_import = jump.is_ip_rel_memory_operand() && elf.is_import_slot(slot);
+        is_import
+            .then(|| elf.data_names.get(&slot))?
+            .map(String::as_str)
     };
-    if instruction.op0_kind() != OpKind::NearBranch64 {
+    let Some(target) = fixed_target(elf, instruction) else {
         return through_slot(instruction);
-    }
-    let target = instruction.near_branch_target();
+    };
     // A sanitizer's interceptor has aliases, of which the shortest is the intercepted function.
-    let aliases = elf.functions_at(target);
+    // mold names its stubs `NAME$plt` and `NAME$pltgot`.
+    let aliases = elf
+        .functions_at(target)
+        .filter(|symbol| !symbol.name.contains("$plt"));
     if let Some(symbol) = aliases.min_by_key(|symbol| symbol.name.len()) {
         return Some(&symbol.name);
     }
     let mut stub = instruction_at(elf, target);
     if stub.mnemonic() == Mnemonic::Endbr64 {
+        stub = instruction_at(elf, stub.next_ip());
+    }
+    // mold's stubs first load their index.
+    if stub.mnemonic() == Mnemonic::Mov && stub.op0_register() == Register::R11D {
         stub = instruction_at(elf, stub.next_ip());
     }
     through_slot(&stub).filter(|_| stub.mnemonic() == Mnemonic::Jmp)

@@ -1,6 +1,7 @@
 //! Maps addresses to source lines through DWARF, with the frames of inlined calls.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::binary::SearchPaths;
 use super::debug_sections::{Bytes, DebugSections};
 use super::elf::Elf;
-use super::tools::is_rust_library;
+use super::tools::{is_runtime_source, is_rust_library};
 
 /// A line of the user's source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,16 +24,20 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Returns whether the line is in a libc, libstdc++ or compiler header, or in Rust's std.
+    /// Returns whether the line is in a libc, libstdc++ or compiler header, in Rust's std, or in
+    /// the source of a runtime that is linked in.
     pub fn in_system_header(&self) -> bool {
-        const FOLDERS: [&str; 5] = [
+        const FOLDERS: [&str; 6] = [
+            "/libfuzzer-sys-",
             "/usr/include/",
             "/include/c++/",
             "/include/bits/",
             "/lib/gcc/",
             "/lib/clang/",
         ];
-        FOLDERS.iter().any(|folder| self.file.contains(folder)) || is_rust_library(&self.file)
+        FOLDERS.iter().any(|folder| self.file.contains(folder))
+            || is_rust_library(&self.file)
+            || is_runtime_source(&self.file)
     }
 }
 
@@ -61,12 +66,28 @@ impl LineTable {
     }
 
     /// Returns the source file in which the code in this range starts.
-    pub fn first_file(&self, range: &std::ops::Range<u64>) -> Option<&str> {
+    pub fn first_file(&self, range: &Range<u64>) -> Option<&str> {
         let rows = self.context.find_location_range(range.start, range.end);
         rows.ok()?.next()?.2.file
     }
 
-    /// Returns the known lines of `address` and then of the calls through which it was inlined.
+    /// Returns the parts of `range` that have line 0.
+    pub fn line_zero(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let rows = self.context.find_location_range(range.start, range.end);
+        let rows = rows
+            .into_iter()
+            .flatten()
+            .filter(|(.., place)| place.line.is_none());
+        rows.map(|(start, length, _)| start..start.saturating_add(length))
+    }
+
+    pub fn column(&self, address: u64) -> Option<u32> {
+        let column = self.context.find_location(address).ok()??.column;
+        column.filter(|&column| column != 0)
+    }
+
+    /// Returns the line of `address` and then those of the calls through which it was inlined. Any
+    /// of them may be line 0.
     pub fn frames(&mut self, elf: &Elf, address: u64) -> Vec<SourceLine> {
         let mut lines = Vec::new();
         let mut search = self.context.find_frames(address);
@@ -82,7 +103,7 @@ impl LineTable {
         };
         while let Ok(Some(frame)) = frames.next() {
             let place = frame.location.map(|place| (place.file, place.line));
-            let Some((Some(file), Some(line @ 1..))) = place else {
+            let Some((Some(file), line)) = place else {
                 continue;
             };
             let name = (frame.function.as_ref()).and_then(|name| name.demangle().ok());
@@ -90,7 +111,7 @@ impl LineTable {
             let name = name.unwrap_or_else(|| demangle_auto(symbol().into(), None));
             lines.push(SourceLine {
                 file: intern(&mut self.files, file, || remap(file, &self.source_map)),
-                line,
+                line: line.unwrap_or(0),
                 function: intern(&mut self.functions, &name, || Arc::from(&*name)),
             });
         }

@@ -8,14 +8,18 @@
 
 mod binary;
 mod blocks;
+mod clause;
 mod code;
 mod debug_sections;
 mod elf;
+mod endings;
 mod fingerprint;
+mod handlers;
 mod hidden_edges;
 mod instruction;
 mod lines;
 mod liveness;
+mod merges;
 mod module;
 mod names;
 mod post_dominators;
@@ -27,7 +31,7 @@ mod summary;
 mod tools;
 mod unwind;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -39,9 +43,12 @@ pub use binary::{Binary, SearchPaths, read_elf};
 pub use blocks::Block;
 pub use code::Function;
 pub use elf::Elf;
+use endings::EndingTable;
 pub use fingerprint::Fingerprints;
+pub use handlers::HandlerStyle;
 pub use instruction::{Operands, is_high_byte};
 pub use lines::SourceLine;
+pub use merges::MergedSite;
 pub use module::Module;
 #[cfg(test)]
 pub use names::ValueKind;
@@ -51,6 +58,7 @@ pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_s
 pub use short_name::shorten_name;
 pub use sites::{Site, SiteKind};
 pub use summary::{Flow, InstructionSummary};
+pub use tools::is_other_unwinder;
 use tools::is_runtime_library;
 pub use unwind::{FrameRegisters, UnwindTable};
 
@@ -96,6 +104,7 @@ pub struct Program {
     panic_entry: Option<Address>,
     blocks: OnceLock<Vec<Block>>,
     sites: OnceLock<Vec<Site>>,
+    merged_sites: OnceLock<Vec<MergedSite>>,
 }
 
 impl Program {
@@ -137,7 +146,16 @@ impl Program {
         Self::from_modules(self.modules.into_iter().map(restrict).collect())
     }
 
-    fn from_modules(modules: Vec<Module>) -> Self {
+    fn from_modules(mut modules: Vec<Module>) -> Self {
+        // The loader lists a library after the modules that use it.
+        let mut imported = HashMap::new();
+        for Module {
+            elf, code, endings, ..
+        } in modules.iter_mut().rev()
+        {
+            *endings = EndingTable::new(elf, code, &imported);
+            imported.extend(endings.never_returning(elf, code));
+        }
         let branches = (modules.iter().flat_map(Module::summaries))
             .filter(|(_, summary)| summary.is_own_branch())
             .map(|(address, _)| address)
@@ -149,6 +167,7 @@ impl Program {
             branches,
             blocks: OnceLock::new(),
             sites: OnceLock::new(),
+            merged_sites: OnceLock::new(),
         }
     }
 
@@ -171,10 +190,21 @@ impl Program {
         module.map_or_else(Vec::new, |module| module.frames(address.offset))
     }
 
-    /// Returns the first of an instruction's [`Self::frames`] that is not in a system header.
+    /// Returns those of an instruction's [`Self::frames`] that are not in a system header.
+    pub fn users_frames(&self, address: Address) -> Vec<SourceLine> {
+        let mut frames = self.frames(address);
+        frames.retain(|line| !line.in_system_header());
+        frames
+    }
+
+    /// Returns an instruction's innermost line that is not in a system header. It has none if that
+    /// is line 0, which the compiler gives to code that it has made from several lines.
     pub fn line(&self, address: Address) -> Option<SourceLine> {
-        let mut frames = self.frames(address).into_iter();
-        frames.find(|line| !line.in_system_header())
+        let module = self.modules.get(address.module as usize)?;
+        let mut frames = module.all_frames(address.offset).into_iter();
+        frames
+            .find(|line| !line.in_system_header())
+            .filter(|line| line.line != 0)
     }
 
     /// Returns the program's own conditional branches. A branch's index is its id.

@@ -1,8 +1,9 @@
 //! One analysed executable or shared library: its decoded code, liveness and debug information.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use iced_x86::Instruction;
 
@@ -10,6 +11,7 @@ use super::binary::{Binary, SearchPaths};
 use super::code::Disassembly;
 use super::debug_sections::DebugSections;
 use super::elf::{Elf, Symbol, Unreadable};
+use super::endings::EndingTable;
 use super::lines::{LineTable, SourceLine};
 use super::names::NameCache;
 use super::registers::Registers;
@@ -31,10 +33,15 @@ pub struct Module {
     pub code: Disassembly,
     /// The registers that are live before each instruction.
     pub live: Vec<Registers>,
+    /// The table is filled in by the [`super::Program`], since it depends on the other modules.
+    pub(super) endings: EndingTable,
     pub(super) dwarf: Option<DebugSections>,
     pub(super) name_cache: NameCache,
     /// The line table. An executable may lack one, if its libraries have debug information.
     lines: Option<Mutex<LineTable>>,
+    /// The addresses of the code that has line 0, sorted.
+    line_zero: Vec<Range<u64>>,
+    is_optimised_by_gcc: OnceLock<bool>,
 }
 
 impl Module {
@@ -56,7 +63,16 @@ impl Module {
         };
         let mut code = Disassembly::decode(&elf, elf.functions.iter().filter(is_user_code));
         sanitizer::mark_ignored(&elf, &mut code);
+        let spans = code.functions.iter().map(|function| code.span_of(function));
+        let line_zero = spans.flat_map(|span| {
+            lines
+                .iter()
+                .flat_map(move |lines| lines.line_zero(span.clone()))
+        });
         Ok(Self {
+            line_zero: line_zero.collect(),
+            is_optimised_by_gcc: OnceLock::new(),
+            endings: EndingTable::default(),
             id,
             path,
             live: liveness::live_before_each(&code),
@@ -95,6 +111,12 @@ impl Module {
         flags.map(str::to_owned).collect()
     }
 
+    /// Returns whether any file was compiled with a flag that lets gcc merge code.
+    pub(super) fn is_optimised_by_gcc(&self) -> bool {
+        let optimises = |flag: &String| flag.starts_with("-O") && flag != "-O0" && flag != "-Og";
+        *(self.is_optimised_by_gcc).get_or_init(|| self.compiler_flags().iter().any(optimises))
+    }
+
     pub fn address_of(&self, index: usize) -> Address {
         let (module, offset) = (self.id, self.code[index].address);
         Address { module, offset }
@@ -121,7 +143,31 @@ impl Module {
 
     /// Maps each branch of the function around `index` to its immediate post-dominator.
     pub fn post_dominators(&self, index: usize) -> HashMap<usize, usize> {
-        post_dominators::find(&self.code, self.code.function_of(index))
+        post_dominators::find(self, self.code.function_of(index))
+    }
+
+    /// Returns the registers that the few instructions between a branch and its post-dominator
+    /// `join` may write. The branch decides what those hold at `join`, whichever way it goes.
+    pub fn written_until(&self, branch: usize, join: usize) -> Registers {
+        const MAX_INSTRUCTIONS: usize = 48;
+        let (mut seen, mut written) = (Vec::new(), Registers::NONE);
+        let mut pending = Vec::from_iter(self.code.successors(branch));
+        while let Some(index) = pending.pop() {
+            let (summary, gives_up) = (&self.code[index], self.endings.at(index).is_failure());
+            if index == branch || seen.len() > MAX_INSTRUCTIONS {
+                return Registers::NONE;
+            }
+            if index != join && !gives_up && !seen.contains(&index) {
+                seen.push(index);
+                written |= if summary.ignored {
+                    Registers::NONE
+                } else {
+                    summary.writes
+                };
+                pending.extend(self.code.successors(index));
+            }
+        }
+        written & (Registers::GENERAL - Registers::STACK_POINTER)
     }
 
     /// Returns the name of the function that the instruction calls or jumps to.
@@ -135,7 +181,25 @@ impl Module {
 
     /// Returns the source line of a link-time address, then the calls through which it was inlined.
     pub fn frames(&self, address: u64) -> Vec<SourceLine> {
+        let mut frames = self.all_frames(address);
+        frames.retain(|frame| frame.line != 0);
+        frames
+    }
+
+    /// Returns the [`Self::frames`] of an address together with those that have line 0.
+    pub(super) fn all_frames(&self, address: u64) -> Vec<SourceLine> {
         let lines = self.lines.as_ref();
         lines.map_or_else(Vec::new, |lines| lock(lines).frames(&self.elf, address))
+    }
+
+    /// Returns the column of an address's innermost line, which counts from 1.
+    pub(super) fn column(&self, address: u64) -> Option<u32> {
+        lock(self.lines.as_ref()?).column(address)
+    }
+
+    pub(super) fn has_line_zero(&self, index: usize) -> bool {
+        let address = self.code[index].address;
+        let next = self.line_zero.partition_point(|range| range.end <= address);
+        (self.line_zero.get(next)).is_some_and(|range| range.contains(&address))
     }
 }

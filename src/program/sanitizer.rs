@@ -183,6 +183,8 @@ fn hint_from_call(name: &str) -> Hint {
     match rest {
         // clang turns the program's own calls into these.
         "memcpy" | "memmove" | "memset" => Hint::None,
+        // A program calls these itself, to tell the sanitizer about its own allocator.
+        "poison_memory_region" | "unpoison_memory_region" => Hint::None,
         _ if reported_access_size(name).is_some() => Hint::Report {
             returns: name.ends_with("_noabort"),
         },

@@ -48,6 +48,8 @@ pub struct InstructionSummary {
     pub is_entry: bool,
     /// Whether this is a likely target of an indirect jump.
     pub is_case: bool,
+    /// Whether this is a jump to another function through a pointer or the GOT.
+    pub is_indirect_tail_call: bool,
     /// Whether this is padding or a sanitizer's code, which is copied but not probed or ranked.
     pub ignored: bool,
     /// Whether the instruction does nothing but compute registers, from registers or the stack.
@@ -169,6 +171,7 @@ fn summarise(
         falls_through: matches!(flow, Flow::Next | Flow::Branch | Flow::Loop | Flow::Call),
         is_entry: false,
         is_case: false,
+        is_indirect_tail_call: false,
         ignored: false,
         pure,
         target: None,

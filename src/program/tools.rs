@@ -24,19 +24,15 @@ pub fn is_runtime_library(path: &Path) -> bool {
     STEMS.split(' ').any(|known| known == stem) || stem.starts_with("libnss_") || is_converter
 }
 
-/// Returns whether a function that starts in the source `file` belongs to a linked-in runtime.
-pub fn is_runtime_function(name: &str, file: &str) -> bool {
-    const PREFIXES: [&str; 8] = [
-        "asan.module",
-        "msan.module",
-        "sancov.module",
-        "_sub_I_",
-        "_sub_D_",
-        "__afl_",
-        "__cmplog_",
-        "_ZN6fuzzer",
-    ];
-    const SOURCES: [&str; 10] = [
+/// Returns whether a library brings an unwinder other than libgcc's, as LLVM's libunwind is.
+pub fn is_other_unwinder(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("libunwind") || name.starts_with("libc++")
+}
+
+/// Returns whether a source file is part of a sanitizer, a fuzzer, or the runtime of C or C++.
+pub fn is_runtime_source(file: &str) -> bool {
+    const SOURCES: [&str; 15] = [
         "compiler-rt/",
         "libsanitizer/",
         "afl-compiler-rt.o.c",
@@ -45,8 +41,34 @@ pub fn is_runtime_function(name: &str, file: &str) -> bool {
         "afl_driver.cpp",
         "libhfuzz/",
         "libhfcommon/",
-        "/libfuzzer-sys-",
-        "/rust/deps/",
+        "/libfuzzer/Fuzzer",
+        "/libgcc/",
+        "/libstdc++-v3/",
+        "/libcxx/src/",
+        "/libcxxabi/src/",
+        "/libunwind/src/Unwind",
+        "/sysdeps/x86",
+    ];
+    SOURCES.iter().any(|source| file.contains(source))
+}
+
+/// Returns whether a function that starts in the source `file` belongs to a linked-in runtime.
+pub fn is_runtime_function(name: &str, file: &str) -> bool {
+    const PREFIXES: [&str; 14] = [
+        "asan.module",
+        "msan.module",
+        "sancov.module",
+        "_sub_I_",
+        "_sub_D_",
+        "__afl_",
+        "__cmplog_",
+        "_ZN6fuzzer",
+        "_Unwind_",
+        "__unw_",
+        "_ZN9libunwind",
+        "__cxa_",
+        "__gxx_personality",
+        "__clang_call_terminate",
     ];
     // The rest of Rust's library is probed, as C++ templates are: the user's values pass through.
     let panics = || {
@@ -54,7 +76,8 @@ pub fn is_runtime_function(name: &str, file: &str) -> bool {
         is_rust_library(file) && words.iter().any(|word| name.contains(word))
     };
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || SOURCES.iter().any(|source| file.contains(source))
+        || is_runtime_source(file)
+        || file.starts_with("/rust/deps/")
         || panics()
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::base::paths::split_build;
+use crate::base::paths::{from_lossy, split_build};
 use crate::base::text;
 use crate::program::{SourceLine, shorten_name};
 
@@ -25,8 +25,8 @@ impl Sources {
             system_headers.extend(line.in_system_header().then(|| file.clone()));
             texts.entry(file.clone()).or_insert_with(|| {
                 // Debug information can name anything, such as /dev/stdin.
-                let path = Some(Path::new(&**file)).filter(|path| path.is_file())?;
-                text::read(path, text::GENERATED_MIB).ok()
+                let path = Some(from_lossy(file)).filter(|path| path.is_file())?;
+                text::read(&path, text::GENERATED_MIB).ok()
             });
         }
         let current_dir = std::env::current_dir().unwrap_or_default();
@@ -90,8 +90,7 @@ impl Sources {
         let mut files =
             (self.texts.iter()).filter(|(file, _)| !self.system_headers.contains(*file));
         let missing = files.clone().find(|(_, text)| text.is_none());
-        let newer =
-            files.find(|(file, _)| built.is_some() && modified(Path::new(&***file)) > built);
+        let newer = files.find(|(file, _)| built.is_some() && modified(&from_lossy(file)) > built);
         let missing = missing.map(|(file, _)| {
             format!(
                 "cannot read {file}, where the program was built, so its lines are not quoted; if \

@@ -31,6 +31,7 @@ impl<'a> TextReport<'a> {
         let roles = explanation.evidence.landmarks.iter().chain(chain);
         let other_crashes = corpus::mentioned(explanation);
         let mentioned = (place.iter())
+            .chain(explanation.crash.handler.last())
             .chain(&other_crashes)
             .chain(roles.map(|role| &role.line))
             .chain(callers.iter().take(CALLERS_SHOWN))
@@ -70,6 +71,10 @@ impl<'a> TextReport<'a> {
             None => format!("Crash: {kind}, outside the code that has debug information"),
         }];
         lines.extend(self.place.as_ref().and_then(|place| self.quote(place)));
+        let handler = self.explanation.crash.handler.last();
+        lines.extend(
+            handler.map(|line| format!("    fails through {}", self.sources.describe(line))),
+        );
         for caller in self.callers.iter().take(CALLERS_SHOWN) {
             lines.push(format!("    called from {}", self.sources.describe(caller)));
         }

@@ -53,6 +53,9 @@ pub struct CrashSummary {
     pub function: Option<Arc<str>>,
     /// The stack frames, innermost first, with inlined calls included.
     pub stack: Vec<SourceLine>,
+    /// The frames of the program's own failure handler, which the innermost frame has called.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub handler: Vec<SourceLine>,
     /// The share of fresh runs in which the input gave this crash, if that was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reproduction_rate: Option<f64>,
@@ -142,16 +145,30 @@ impl CrashSummary {
     /// Looks up the source lines of a crash's addresses.
     pub fn new(crash: &failure::Crash, program: &Program) -> Self {
         let place = crash.place.as_ref();
-        let frames = (crash.stack.iter()).flat_map(|&address| program.frames(address));
         Self {
             kind: crash.kind.clone(),
             file: place.map(|place| place.file.clone()),
             line: place.map(|place| place.line),
             function: place.map(|place| place.function.clone()),
-            stack: frames.collect(),
+            stack: crash.lines(program).collect(),
+            handler: crash.handler().to_vec(),
             reproduction_rate: None,
             nearest_line: place.cloned().or_else(|| first_line(program)),
         }
+    }
+
+    /// Returns this crash placed inside its failure handler, where a stored run or another build
+    /// may have it.
+    pub fn placed_in_handler(&self) -> Option<Self> {
+        let place = self.handler.first()?;
+        Some(Self {
+            file: Some(place.file.clone()),
+            line: Some(place.line),
+            function: Some(place.function.clone()),
+            stack: [&self.handler[..], &self.stack].concat(),
+            handler: Vec::new(),
+            ..self.clone()
+        })
     }
 
     /// Returns the stack without the frames in the system's headers.

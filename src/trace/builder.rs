@@ -8,12 +8,14 @@ use iced_x86::{Mnemonic, Register};
 
 use super::graph::{Graph, Link, Node};
 use super::heap::{Allocation, Heap};
-use super::instructions::{InstructionFacts, InstructionTable, SLOTS, SlotSet, slots};
+use super::instructions::{
+    FLAGS_SLOT_SET, InstructionFacts, InstructionTable, SLOTS, SlotSet, slot_set, slots,
+};
 use super::library::TracedCall;
 use super::shadow::ShadowMemory;
 use super::values::{FunctionEntry, ValueRecorder};
 use crate::engine::probe::{FlowVisitor, Operation, Recorded};
-use crate::program::{Address, Flow, Program};
+use crate::program::{Address, Flow};
 
 const CALLEE_SAVED: [Register; 6] = {
     use Register::{R12, R13, R14, R15, RBP, RBX};
@@ -32,6 +34,8 @@ pub struct Smash {
 #[derive(Default)]
 struct StackFrame {
     call: Node,
+    /// Whether that call is a jump, so that the caller's frame ends with this one.
+    is_tail_call: bool,
     /// An address in the frame, once one is known. After a longjmp it tells which frames are gone.
     address: Option<u64>,
     /// The stack slot of the first saved register (usually rbp), and the saved value's node.
@@ -58,6 +62,10 @@ pub struct GraphBuilder<'a> {
     pub values: Option<ValueRecorder<'a>>,
     /// The node that last wrote each register slot.
     pub registers: [Node; SLOTS],
+    /// For each register slot, the latest value that a branch has left in place, and that branch.
+    kept: [(Node, Node); SLOTS],
+    /// The functions that a call through a pointer is recognised as, by their run-time addresses.
+    pub allocators: Vec<(u64, &'static str)>,
     /// The node that last wrote each byte.
     pub writers: ShadowMemory,
     /// The latest call that may leave the user's code, until it returns or enters the user's code.
@@ -74,6 +82,7 @@ pub struct GraphBuilder<'a> {
     callers: Vec<StackFrame>,
     /// The latest node that was a call or a jump.
     last_transfer: Node,
+    is_last_transfer_a_jump: bool,
     /// The addressing register that the latest operation overwrote, and its previous writer.
     overwritten_base: Option<(usize, Node)>,
     /// What overwrote the address that the latest return took, or 0 if nothing did.
@@ -83,10 +92,17 @@ pub struct GraphBuilder<'a> {
 }
 
 impl<'a> GraphBuilder<'a> {
-    pub fn new(program: &'a Program, values: Option<ValueRecorder<'a>>) -> Self {
+    pub fn new(
+        instructions: InstructionTable<'a>,
+        allocators: Vec<(u64, &'static str)>,
+        values: Option<ValueRecorder<'a>>,
+    ) -> Self {
         Self {
             graph: Graph::new(),
-            instructions: InstructionTable::new(program),
+            instructions,
+            allocators,
+            kept: [(0, 0); SLOTS],
+            is_last_transfer_a_jump: false,
             heap: Heap::new(),
             values,
             registers: [0; SLOTS],
@@ -107,7 +123,13 @@ impl<'a> GraphBuilder<'a> {
 
     /// Makes the next node depend on the writers of these registers.
     pub fn depend_on_registers(&mut self, set: SlotSet, link: Link) {
-        slots(set).for_each(|slot| self.graph.add_edge(self.registers[slot], link));
+        for slot in slots(set) {
+            let (writer, (kept, branch)) = (self.registers[slot], self.kept[slot]);
+            self.graph.add_edge(writer, link);
+            if kept == writer && writer != 0 {
+                self.graph.add_edge(branch, Link::Chosen);
+            }
+        }
     }
 
     /// Makes the next node depend on the writers of these bytes.
@@ -202,6 +224,9 @@ impl<'a> GraphBuilder<'a> {
             let (_, outer) = self.frame.open_branches[previous - 1];
             self.graph.add_edge(outer, Link::Controlled);
         }
+        if operation.recorded == Recorded::Condition && facts.link == Link::Copied {
+            self.depend_on_registers(FLAGS_SLOT_SET, Link::Chosen);
+        }
         self.depend_on_registers(facts.operands, facts.link);
         self.depend_on_registers(facts.addressing, Link::Addressed);
         self.depend_on_memory(address, operation.loads, facts.link);
@@ -225,16 +250,44 @@ impl<'a> GraphBuilder<'a> {
             self.smash.get_or_insert(Smash { writer, frame });
         }
         let mut is_innermost = true;
-        while (self.frame.address).map_or(is_innermost, |address| address <= slot) {
+        while (self.frame.address).map_or(is_innermost, |address| address <= slot)
+            && self.leave_function()
+        {
+            is_innermost = false;
+        }
+    }
+
+    /// Ends the innermost frame, and those that have jumped to it. Returns whether a caller is known.
+    pub fn leave_function(&mut self) -> bool {
+        loop {
             let Some(caller) = self.callers.pop() else {
                 self.frame = StackFrame::default();
-                return;
+                return false;
             };
+            let ended = std::mem::replace(&mut self.frame, caller);
             // If a library called this function, its next callback is within the same call.
+            self.is_last_transfer_a_jump = false;
             if self.values.is_some() {
-                self.last_transfer = self.frame.call;
+                self.last_transfer = ended.call;
             }
-            (self.frame, is_innermost) = (caller, false);
+            if !ended.is_tail_call {
+                return true;
+            }
+        }
+    }
+
+    /// Closes the branches whose paths join at `address`. Each has decided what the registers hold
+    /// that its other path would have written.
+    fn close_branches(&mut self, address: u64) {
+        let branches = &mut self.frame.open_branches;
+        let Some(joined) = branches.iter().position(|&(join, _)| join == Some(address)) else {
+            return;
+        };
+        for (_, branch) in branches.drain(joined..) {
+            let facts = &self.instructions.all[self.graph.instruction(branch) as usize];
+            for slot in slots(facts.chooses).filter(|&slot| self.registers[slot] < branch) {
+                self.kept[slot] = (self.registers[slot], branch);
+            }
         }
     }
 
@@ -278,9 +331,20 @@ impl<'a> GraphBuilder<'a> {
         self.add_node(operation.id)
     }
 
+    /// Adds a node that stands for the earlier `call` as the fault, and depends on the `test` by
+    /// which the handler that it called has decided to fail.
+    pub fn add_failed_check(&mut self, call: Node, test: Node) -> Node {
+        self.graph.add_edge(test, Link::Controlled);
+        for edge in self.graph.edges(call).to_vec() {
+            self.graph.add_edge(edge.node(), edge.link());
+        }
+        self.heap.add_node(&[]);
+        (self.graph).add_node(self.graph.instruction(call), self.graph.frame(call))
+    }
+
     fn mark_as_run(&mut self, operation: &Operation) -> InstructionFacts {
         let facts = &mut self.instructions.all[operation.id as usize];
-        facts.has_run = true;
+        facts.first_run.get_or_insert(self.graph.end());
         *facts
     }
 
@@ -315,28 +379,45 @@ impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
                 values.add_block(block, &self.instructions.all[first.id as usize..]);
             }
         }
-        if let (Some(call), Some(values)) = (self.library_call.take(), &mut self.values) {
-            values.suspend_call(self.callers.len(), call);
+        match (self.library_call.take(), &mut self.values) {
+            // The function that jumped to it was a library's callback, so no result is recorded.
+            (Some(call), _) if call.is_tail_call && call.has_model() => {
+                self.end_call(&call, None, 0)
+            }
+            (Some(call), Some(values)) if !call.is_tail_call => {
+                values.suspend_call(self.callers.len(), call)
+            }
+            _ => {}
         }
         if first.summary.is_entry {
             let frame = StackFrame {
                 call: self.last_transfer,
+                is_tail_call: std::mem::take(&mut self.is_last_transfer_a_jump),
                 ..StackFrame::default()
             };
             self.callers.push(std::mem::replace(&mut self.frame, frame));
         }
-        let branches = &mut self.frame.open_branches;
-        let here = Some(first.address.offset);
-        if let Some(joined) = branches.iter().position(|&(join, _)| join == here) {
-            branches.truncate(joined);
-        }
+        self.close_branches(first.address.offset);
     }
 
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]) {
-        let (facts, address) = (self.mark_as_run(operation), values[0]);
+        let (mut facts, address) = (self.mark_as_run(operation), values[0]);
+        if operation.summary.flow != Flow::Next {
+            self.is_last_transfer_a_jump =
+                !matches!(operation.summary.flow, Flow::Call | Flow::Return);
+        }
         if operation.recorded == Recorded::Arguments {
             self.last_transfer = self.begin_call(operation, &facts, values);
             return;
+        }
+        // A conditional move copies one of its two registers. At a fault, the choice is unknown.
+        if let (Recorded::Condition, Recorded::KEEPS | Recorded::MOVES) =
+            (operation.recorded, values[0])
+        {
+            let source = operation
+                .instruction
+                .op_register(u32::from(values[0] == Recorded::MOVES));
+            (facts.operands, facts.link) = (slot_set(source), Link::Copied);
         }
         if let Some(base) = stack_base(operation)
             && operation.recorded == Recorded::Address

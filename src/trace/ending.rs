@@ -4,8 +4,10 @@
 use super::builder::{GraphBuilder, Smash};
 use super::graph::{Link, Node};
 use super::heap::Allocation;
+use super::pool;
+use crate::engine::exec::RunAddresses;
 use crate::engine::probe::{FlowReader, FlowVisitor, Recorded};
-use crate::failure::{Crash, FailureKind};
+use crate::failure::{Attribution, Crash, FailureKind};
 use crate::program::Address;
 
 /// At most this many nodes are searched back from a failed check for the operation that it checks.
@@ -15,6 +17,8 @@ const MAX_NODES_AFTER_CHECKED: usize = 32;
 pub struct TraceEnd {
     /// The fault of a crash, or else the last node. It is 0 if none of the user's code ran.
     pub node: Node,
+    /// The branch that decided on the crash, if the program failed on purpose.
+    pub failed_test: Option<Node>,
     /// The address that a crash failed to access, or that it freed for the second time.
     pub address: Option<u64>,
     /// The heap block that this address is in or beside.
@@ -31,12 +35,12 @@ impl TraceEnd {
     /// Completes the graph, once `reader` has read the whole stream.
     pub(super) fn new<'a>(
         crash: Option<&Crash>,
-        reported_address: u64,
+        addresses: &RunAddresses,
         reader: &mut FlowReader<'a>,
         builder: &mut GraphBuilder<'a>,
     ) -> Self {
         let freed_again = crash.and_then(|_| builder.free_again());
-        let accessed = crash.and_then(|crash| crash.kind.accessed_address(reported_address));
+        let accessed = crash.and_then(|crash| crash.kind.accessed_address(addresses.fault));
         let address = accessed.or(freed_again);
         let recursive_calls = match crash {
             Some(crash) if crash.is_stack_overflow() => builder.recursive_calls(),
@@ -46,11 +50,26 @@ impl TraceEnd {
             Some(crash) if builder.last != 0 => add_fault(crash, reader, builder),
             _ => builder.last,
         };
-        let block = address.filter(|_| node != 0).and_then(|address| {
-            let pointer = builder.graph.operands(node).next().unwrap_or(0);
-            builder.heap.block_near(pointer, address).cloned()
-        });
+        let find_block = |(address, crash)| find_block(crash, node, address, addresses, builder);
+        let block = address
+            .zip(crash)
+            .filter(|_| node != 0)
+            .and_then(find_block);
+        let moved = crash
+            .filter(|_| node != 0)
+            .and_then(|crash| crash.attribution.as_deref());
+        let node = moved
+            .and_then(|moved| move_fault(moved, builder))
+            .unwrap_or(node);
+        let program = builder.instructions.program;
+        let faulting = crash
+            .and_then(Crash::faulting_instruction)
+            .filter(|_| node != 0);
+        let is_deliberate = faulting.is_some_and(|faulting| program.fails_on_purpose(faulting));
         Self {
+            failed_test: is_deliberate
+                .then(|| builder.graph.controller(node))
+                .flatten(),
             node,
             address,
             block,
@@ -61,22 +80,76 @@ impl TraceEnd {
     }
 }
 
+/// Returns the block that the access at the node `fault` was meant for. A block that merely lies
+/// near `address` is never taken, since the one that was meant may have been allocated unseen.
+fn find_block(
+    crash: &Crash,
+    fault: Node,
+    address: u64,
+    addresses: &RunAddresses,
+    builder: &GraphBuilder<'_>,
+) -> Option<Allocation> {
+    let (graph, heap) = (&builder.graph, &builder.heap);
+    if crash.kind == FailureKind::UseAfterPoison {
+        return pool::block_for(&heap.pool, address);
+    }
+    let named = Some(addresses.nearest_heap_byte).filter(|&byte| byte != 0);
+    // Any argument of a library call may be the pointer that it has overrun.
+    let is_call = builder.library_call.is_some();
+    let pointers = graph.operands(fault).filter(|_| !is_call);
+    let own = { pointers }.find_map(|pointer| heap.block_of(pointer, address));
+    own.or_else(|| heap.block_at(named.unwrap_or(address)))
+        .cloned()
+}
+
+/// Returns the node at which the source has the failure, and forgets the instructions that ran only
+/// after it, such as those of a handler or a `catch` block.
+fn move_fault(moved: &Attribution, builder: &mut GraphBuilder<'_>) -> Option<Node> {
+    let (graph, all) = (&builder.graph, &builder.instructions.all);
+    let last_run = |address: Address| {
+        let id = all.iter().position(|facts| facts.address == address)? as u32;
+        (1..graph.end()).rfind(|&node| graph.instruction(node) == id)
+    };
+    let site = last_run(moved.site)?;
+    let test = moved
+        .checked_at
+        .and_then(|failed| graph.controller(last_run(failed)?));
+    // The code between a merged site and the test that led to it has the lines of another test.
+    let is_merged = !builder
+        .instructions
+        .program
+        .lines_standing_for(moved.site)
+        .is_empty();
+    let is_deliberate = builder.instructions.program.fails_on_purpose(moved.site);
+    let decided = graph
+        .controller(site)
+        .filter(|_| is_merged && is_deliberate);
+    for facts in &mut builder.instructions.all {
+        let is_early =
+            |first: &Node| *first <= decided.unwrap_or(site) || facts.address == moved.site;
+        facts.first_run = facts.first_run.filter(is_early);
+    }
+    Some(test.map_or(site, |test| builder.add_failed_check(site, test)))
+}
+
 fn add_fault<'a>(
     crash: &Crash,
     reader: &mut FlowReader<'a>,
     builder: &mut GraphBuilder<'a>,
 ) -> Node {
     let program = builder.instructions.program;
-    let faulting = crash.stack.first().copied();
+    let faulting = crash.faulting_instruction();
     let fault = faulting.map_or(builder.last, |faulting| {
         run_to(faulting, crash, reader, builder)
     });
     // UBSan checks an operation after it has run, so the fault's node may be on another line. Then
     // the latest node on the reported line is blamed instead.
-    let line = faulting.and_then(|faulting| program.line(faulting));
+    let Some(line) = faulting.and_then(|faulting| crash.line_of(program, faulting)) else {
+        return fault;
+    };
     let is_on_line = |&node: &Node| {
         let facts = &builder.instructions.all[builder.graph.instruction(node) as usize];
-        program.line(facts.address) == line
+        crash.line_of(program, facts.address).as_ref() == Some(&line)
     };
     let mut recent = (1..=fault).rev().take(MAX_NODES_AFTER_CHECKED);
     match recent.find(is_on_line) {
@@ -110,7 +183,7 @@ fn run_to<'a>(
                 builder.execute(operation, &[0; 4]);
                 break;
             }
-            (Recorded::Nothing, _) => builder.execute(operation, &[0; 4]),
+            (Recorded::Nothing | Recorded::Condition, _) => builder.execute(operation, &[0; 4]),
             (Recorded::Address, Some(address)) => builder.execute(operation, &[address, 0, 0, 0]),
             (Recorded::Address, None) => {
                 return builder.add_fault(operation, /* is_access */ true);

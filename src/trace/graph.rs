@@ -22,6 +22,9 @@ pub enum Link {
     Allocated,
     /// A branch tests a value on which the fault depends.
     Tested,
+    /// The earlier one is the test that kept or picked the value that the later one reads, by
+    /// skipping an assignment to a register or by a conditional move.
+    Chosen,
 }
 
 impl Link {
@@ -30,7 +33,7 @@ impl Link {
     }
 }
 
-const LINK_BITS: u32 = 3;
+const LINK_BITS: u32 = 4;
 
 /// A node and a link in one word. The default stands for no edge.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -47,10 +50,10 @@ impl Edge {
 
     pub fn link(self) -> Link {
         use Link::*;
-        const ALL: [Link; 8] = [
-            Copied, Computed, Addressed, Called, Controlled, Freed, Allocated, Tested,
+        const ALL: [Link; 9] = [
+            Copied, Computed, Addressed, Called, Controlled, Freed, Allocated, Tested, Chosen,
         ];
-        ALL[self.0 as usize % ALL.len()]
+        ALL[self.0 as usize % (1 << LINK_BITS)]
     }
 }
 
@@ -123,6 +126,12 @@ impl Graph {
     pub fn edges(&self, node: Node) -> &[Edge] {
         let end = |node: Node| self.nodes[node as usize].edges_end as usize;
         &self.edges[end(node - 1)..end(node)]
+    }
+
+    /// Returns the branch that decided that `node` would run, if its function has one.
+    pub fn controller(&self, node: Node) -> Option<Node> {
+        let mut edges = self.edges(node).iter();
+        edges.find_map(|edge| (edge.link() == Link::Controlled).then_some(edge.node()))
     }
 
     /// Returns the nodes from whose values that of `node` is copied or computed.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::graph::{Edge, Node};
+use super::pool::PoolEvent;
 
 /// A fault this close to a block counts as overrunning it.
 const MAX_FAULT_GAP_BYTES: u64 = 4096;
@@ -30,6 +31,16 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// Returns a live block of a known size, which the call `allocated` has made.
+    pub fn new(bytes: Range<u64>, allocated: Node) -> Self {
+        Self {
+            bytes,
+            has_known_size: true,
+            allocated,
+            freed: None,
+        }
+    }
+
     pub fn size(&self) -> Option<u64> {
         self.has_known_size
             .then(|| self.bytes.end - self.bytes.start)
@@ -96,6 +107,8 @@ pub struct Heap {
     /// The blocks in the order of their allocation.
     pub allocations: Vec<Allocation>,
     pub changes: Vec<HeapChange>,
+    /// What the program's own allocator has told the sanitizer, earliest first.
+    pub pool: Vec<PoolEvent>,
     /// The latest block at each address.
     starts: BTreeMap<u64, AllocationId>,
     pointees: Pointees,
@@ -106,6 +119,7 @@ impl Heap {
         Self {
             allocations: vec![Allocation::default()],
             changes: Vec::new(),
+            pool: Vec::new(),
             starts: BTreeMap::new(),
             pointees: Pointees::default(),
         }
@@ -195,17 +209,18 @@ impl Heap {
         is_bad.then_some(block)
     }
 
-    /// Returns the block that a fault at `address` is in or beside: that of `pointer` if it is
-    /// close, or else the nearest.
-    pub fn block_near(&self, pointer: Node, address: u64) -> Option<&Allocation> {
-        let block = |id: AllocationId| &self.allocations[id as usize];
-        let own = Some(self.pointees.get(pointer)).filter(|&id| id != 0);
-        let before = self.starts.range(..=address).next_back();
-        let after = self.starts.range(address..).next();
-        let neighbours = before.into_iter().chain(after).map(|(_, &id)| block(id));
-        let nearest = neighbours.min_by_key(|block| block.distance_to(address));
-        let mut candidates = own.map(block).into_iter().chain(nearest);
-        candidates.find(|block| block.distance_to(address) < MAX_FAULT_GAP_BYTES)
+    /// Returns the block from which `pointer` was derived, if `address` is in or beside it.
+    pub fn block_of(&self, pointer: Node, address: u64) -> Option<&Allocation> {
+        let id = Some(self.pointees.get(pointer)).filter(|&id| id != 0)?;
+        let block = &self.allocations[id as usize];
+        (block.distance_to(address) < MAX_FAULT_GAP_BYTES).then_some(block)
+    }
+
+    /// Returns the latest block that starts at `address` or contains it.
+    pub fn block_at(&self, address: u64) -> Option<&Allocation> {
+        let (&start, &id) = self.starts.range(..=address).next_back()?;
+        let block = &self.allocations[id as usize];
+        (start == address || block.bytes.contains(&address)).then_some(block)
     }
 }
 

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::graph::Link;
+use super::graph::{Link, Node};
 use crate::engine::probe::{Operation, Recorded};
+use crate::failure::Crash;
 use crate::program::{Address, Flow, Program, Registers, SourceLine};
 
 /// Registers are tracked in slots: the general ones by number, 32 vector ones, and the flags.
 pub const SLOTS: usize = 49;
-const FLAGS_SLOT_SET: SlotSet = 1 << 48;
+pub const FLAGS_SLOT_SET: SlotSet = 1 << 48;
 
 /// A bit for each slot.
 pub type SlotSet = u64;
@@ -75,15 +76,21 @@ pub struct InstructionFacts {
     pub only_locates_frame: bool,
     /// For a branch, the address of its immediate post-dominator.
     pub post_dominator: Option<u64>,
+    /// For a branch, the registers that the code up to its post-dominator may write.
+    pub chooses: SlotSet,
+    /// The C library's function that it last called through a pointer, if it called one.
+    pub called_by_pointer: Option<&'static str>,
     /// Whether it belongs to a function's opening line.
     pub in_prologue: bool,
-    /// Whether it has run, which is false for those that follow the fault in its block.
-    pub has_run: bool,
+    /// The node from which on it has run. There is none if it follows the fault in its block.
+    pub first_run: Option<Node>,
 }
 
 /// The facts about every operation that a run has reached.
 pub struct InstructionTable<'a> {
     pub program: &'a Program,
+    /// The run's crash, which decides the line of a merged or inlined instruction.
+    crash: Crash,
     /// The index is the operation's id.
     pub all: Vec<InstructionFacts>,
     line_ids: HashMap<Option<SourceLine>, u32>,
@@ -93,9 +100,10 @@ pub struct InstructionTable<'a> {
 }
 
 impl<'a> InstructionTable<'a> {
-    pub fn new(program: &'a Program) -> Self {
+    pub fn new(program: &'a Program, crash: Crash) -> Self {
         Self {
             program,
+            crash,
             all: Vec::new(),
             line_ids: HashMap::new(),
             post_dominators: HashMap::new(),
@@ -129,14 +137,18 @@ impl<'a> InstructionTable<'a> {
     }
 
     fn line_id(&mut self, address: Address) -> u32 {
-        let (line, next) = (self.program.line(address), self.line_ids.len() as u32);
+        let (line, next) = (
+            self.crash.line_of(self.program, address),
+            self.line_ids.len() as u32,
+        );
         *self.line_ids.entry(line).or_insert(next)
     }
 
     fn describe(&mut self, operation: &Operation, function: Address) -> InstructionFacts {
         let (instruction, flow) = (&operation.instruction, operation.summary.flow);
         let mnemonic = instruction.mnemonic();
-        let uses_memory = operation.loads + operation.stores > 0 || flow == Flow::Call;
+        let is_call = flow == Flow::Call || operation.summary.is_indirect_tail_call;
+        let uses_memory = operation.loads + operation.stores > 0 || is_call;
         let locating = slot_set(instruction.memory_base()) | slot_set(instruction.memory_index());
         let addressing = only_if(uses_memory, locating);
         let mut operands = only_if(instruction.rflags_read() != 0, FLAGS_SLOT_SET);
@@ -158,15 +170,17 @@ impl<'a> InstructionTable<'a> {
         }
         let is_beyond_frame =
             addressing & !slot_set(Register::RBP) != 0 || instruction.is_ip_rel_memory_operand();
-        let is_branch = matches!(flow, Flow::Branch | Flow::Loop | Flow::IndirectJump);
-        let post_dominator = is_branch.then(|| self.post_dominator(operation.address, function));
+        let is_branch = matches!(flow, Flow::Branch | Flow::Loop | Flow::IndirectJump) && !is_call;
+        let join = is_branch
+            .then(|| self.join(operation.address, function))
+            .flatten();
         InstructionFacts {
             address: operation.address,
             function,
             class: InstructionClass {
                 line: self.line_id(operation.address),
                 is_branch,
-                is_call: flow == Flow::Call,
+                is_call,
                 fetches: is_beyond_frame && operation.loads > 0,
                 stores: is_beyond_frame && operation.stores > 0,
             },
@@ -183,17 +197,21 @@ impl<'a> InstructionTable<'a> {
                 && operands | addressing == 0
                 && operation.summary.reads == Registers::STACK_POINTER
                 && operation.recorded == Recorded::Nothing,
-            post_dominator: post_dominator.flatten(),
+            post_dominator: join.map(|(address, _)| address),
+            chooses: join.map_or(0, |(_, written)| written.bits().into()),
+            called_by_pointer: None,
             in_prologue: false,
-            has_run: false,
+            first_run: None,
         }
     }
 
-    fn post_dominator(&mut self, branch: Address, function: Address) -> Option<u64> {
+    /// Returns the address of a branch's post-dominator, and what the code up to that may write.
+    fn join(&mut self, branch: Address, function: Address) -> Option<(u64, Registers)> {
         let (module, index) = self.program.locate(branch)?;
         let all = self.post_dominators.entry(function);
         let all = all.or_insert_with(|| module.post_dominators(index));
-        all.get(&index).map(|&join| module.code[join].address)
+        let &join = all.get(&index)?;
+        Some((module.code[join].address, module.written_until(index, join)))
     }
 }
 

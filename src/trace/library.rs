@@ -5,17 +5,15 @@ use iced_x86::{OpKind, Register};
 use super::builder::GraphBuilder;
 use super::graph::{Link, Node};
 use super::instructions::{InstructionFacts, slot, slot_set};
+use super::pool::PoolEvent;
 use super::values::BulkEffect;
-use crate::engine::probe::Operation;
+use crate::engine::probe::{Operation, returns_string};
 use crate::program::Flow;
 
 pub const ARGUMENTS: [Register; 6] = {
     use Register::{R8, R9, RCX, RDI, RDX, RSI};
     [RDI, RSI, RDX, RCX, R8, R9]
 };
-/// `free`, and the mangled names of `operator delete` without their underscore. Likewise, `Znwm`
-/// and `Znam` below are `operator new` and `operator new[]`.
-pub const FREES: [&str; 4] = ["free", "ZdlPv", "ZdaPv", "ZdlPvm"];
 /// The result of `strlen`, `strcmp` or the like is taken to depend on this many leading bytes.
 const EXAMINED_BYTES: u64 = 8;
 /// At most this many leading bytes of a new block are marked as written by its allocation.
@@ -35,13 +33,32 @@ pub struct TracedCall<'a> {
     destination: Node,
     pub instruction: u32,
     pub node: Node,
+    /// Whether it is a jump, so that the function which makes it ends with it.
+    pub is_tail_call: bool,
+}
+
+impl TracedCall<'_> {
+    pub fn has_model(&self) -> bool {
+        arity(self.name).is_some()
+    }
+
+    /// Restates a call of a rarer allocation function as one of `malloc` or `realloc`.
+    fn simplify(&mut self) {
+        let [first, second, third, ..] = self.arguments;
+        (self.name, self.arguments[0], self.arguments[1]) = match self.name {
+            "aligned_alloc" | "memalign" => ("malloc", second, 0),
+            "valloc" => ("malloc", first, 0),
+            "reallocarray" => ("realloc", first, second.saturating_mul(third)),
+            name => (name, first, second),
+        };
+    }
 }
 
 /// Returns the number of arguments of a function that has a model.
 fn arity(name: &str) -> Option<usize> {
     Some(match name {
-        "malloc" | "strlen" | "strdup" | "Znwm" | "Znam" => 1,
-        _ if FREES.contains(&name) => 1,
+        "malloc" | "new" | "free" | "delete" | "strlen" | "strdup" => 1,
+        "aligned_alloc" | "memalign" | "poison_memory_region" | "unpoison_memory_region" => 2,
         "calloc" | "realloc" | "strcmp" | "strcpy" | "strcat" | "strchr" => 2,
         "memcpy" | "memmove" | "memset" | "memcmp" | "memchr" | "strncmp" | "strncpy" | "read" => 3,
         "abort" | "assert_fail" | "stack_chk_fail" => 0,
@@ -57,14 +74,22 @@ impl<'a> GraphBuilder<'a> {
         facts: &InstructionFacts,
         recorded: &[u64],
     ) -> Node {
+        let (recorded, target) = (&recorded[..4], recorded.get(4));
+        let by_pointer = self
+            .allocators
+            .iter()
+            .find(|(address, _)| Some(address) == target);
+        let by_pointer = by_pointer.map(|&(_, name)| name);
+        self.instructions.all[operation.id as usize].called_by_pointer = by_pointer;
+        let callee = operation.callee.or(by_pointer);
         // The fortified functions take the same first arguments, except for `fread`.
-        let name = match operation.callee.unwrap_or_default() {
+        let name = match callee.unwrap_or_default() {
             name @ "fread_chk" => name,
             name => name.trim_end_matches("_chk"),
         };
         let argument_slots = ARGUMENTS.map(slot_set);
         let first = |count: usize| argument_slots[..count].iter().sum::<u64>();
-        let used = match operation.callee.map(|_| arity(name)) {
+        let used = match callee.map(|_| arity(name)) {
             // An indirect call usually enters the user's code, whose own reads are traced.
             None => 0,
             Some(Some(count)) => first(count),
@@ -72,7 +97,8 @@ impl<'a> GraphBuilder<'a> {
             Some(None) => first(ARGUMENTS.len()) & self.written_since_call,
         };
         self.depend_on_registers(used, Link::Copied);
-        self.depend_on_registers(facts.operands, Link::Copied);
+        // Which allocator a hook points to says nothing about the block.
+        self.depend_on_registers(by_pointer.map_or(facts.operands, |_| 0), Link::Copied);
         self.depend_on_registers(facts.addressing, Link::Addressed);
         let node = self.add_node(operation.id);
         self.heap.mark_as_no_pointer(node);
@@ -85,15 +111,16 @@ impl<'a> GraphBuilder<'a> {
             destination: self.registers[slot(ARGUMENTS[0]).unwrap_or_default()],
             instruction: operation.id,
             node,
+            is_tail_call: operation.summary.flow != Flow::Call
+                && operation.summary.flow != Flow::Next,
         };
+        call.simplify();
         if let Some(values) = &self.values {
             values.complete_arguments(&mut call);
         }
         match operation.summary.flow {
-            Flow::Call => self.library_call = Some(call),
-            // A tail call leaves no record of its result.
-            Flow::Jump => self.end_call(&call, None, 0),
-            _ => self.run_string_instruction(operation, &call),
+            Flow::Next => self.run_string_instruction(operation, &call),
+            _ => self.library_call = Some(call),
         }
         node
     }
@@ -119,10 +146,12 @@ impl<'a> GraphBuilder<'a> {
     /// Applies the model of a call that has returned. `length` is that of a returned string.
     pub(super) fn end_call(&mut self, call: &TracedCall, recorded: Option<u64>, length: u64) {
         let ([first, second, third, ..], mut node) = (call.arguments, call.node);
+        // After a tail call, no probe has measured the string that it returns.
+        let recorded = recorded.filter(|_| !(call.is_tail_call && returns_string(call.name)));
         let (result, string_size) = (recorded.unwrap_or(0), length.saturating_add(1));
         let printed_size = u64::try_from(result as i32).map_or(0, |length| length + 1);
         match call.name {
-            "malloc" | "Znwm" | "Znam" => {
+            "malloc" | "new" => {
                 self.heap.allocate(result, Some(first), node);
                 // A read of uninitialised memory then depends on the allocation.
                 self.writers.fill(result, first.min(MARKED_BYTES), node);
@@ -151,7 +180,12 @@ impl<'a> GraphBuilder<'a> {
                 self.log(call, result, second, BulkEffect::Write);
                 self.log(call, result, size, BulkEffect::Copy { from: first });
             }
-            name if FREES.contains(&name) => drop(self.heap.free(first, node)),
+            "free" | "delete" => drop(self.heap.free(first, node)),
+            "poison_memory_region" | "unpoison_memory_region" => self.heap.pool.push(PoolEvent {
+                bytes: first..first.saturating_add(second),
+                is_poisoning: call.name == "poison_memory_region",
+                node,
+            }),
             "memcpy" | "memmove" | "strncpy" | "strcpy" => {
                 let is_bounded = call.name != "strcpy";
                 let size = if is_bounded { third } else { string_size };
@@ -189,15 +223,18 @@ impl<'a> GraphBuilder<'a> {
         for register in [Register::RAX, Register::XMM0] {
             self.registers[slot(register).unwrap_or_default()] = node;
         }
+        if call.is_tail_call {
+            self.leave_function();
+        }
     }
 
     /// If the call under way frees a block that has been freed before, records that and returns the
     /// block's address.
     pub(super) fn free_again(&mut self) -> Option<u64> {
-        let frees = |call: &&TracedCall| FREES.contains(&call.name) || call.name == "realloc";
+        let frees = |call: &&TracedCall| matches!(call.name, "free" | "delete" | "realloc");
         let call = self.library_call.as_ref().filter(frees)?;
         let start = call.arguments[0];
-        let block = self.heap.block_near(0, start)?;
+        let block = self.heap.block_at(start)?;
         block.freed?;
         if block.bytes.start == start {
             self.heap.free(start, call.node);

@@ -11,6 +11,7 @@ mod graph;
 mod heap;
 mod instructions;
 mod library;
+mod pool;
 mod recording;
 mod shadow;
 mod slice;
@@ -22,7 +23,6 @@ use iced_x86::Instruction;
 
 pub use builder::Smash;
 pub use graph::{Link, Node};
-pub use library::FREES;
 pub use recording::{Recording, TraceSettings};
 pub use slice::{
     Landmark, LandmarkKind, Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction,
@@ -72,8 +72,7 @@ impl Trace {
 
     /// Returns the branch that decided that `node` would run, if its function has one.
     pub fn controller(&self, node: Node) -> Option<Node> {
-        let mut edges = self.edges(node);
-        edges.find_map(|(branch, link)| (link == Link::Controlled).then_some(branch))
+        self.graph.controller(node)
     }
 
     /// Returns the controller of `node`, then that branch's controller, and so on.
@@ -100,8 +99,16 @@ impl Trace {
     pub fn lines(&self, node: Node) -> Vec<SourceLine> {
         // An optimiser may merge several lines' accesses, but not their sanitizer reports.
         let crash = self.outcome.crash().filter(|_| node == self.end.node);
-        let reported = crash.and_then(|crash| crash.stack.first().copied());
-        let mut lines = self.program.frames(reported.unwrap_or(self.address(node)));
+        let mut lines = match crash.filter(|crash| !crash.stack.is_empty()) {
+            Some(crash) => {
+                let skipped = crash
+                    .attribution
+                    .as_ref()
+                    .map_or(0, |moved| moved.inlined_lines);
+                self.program.frames(crash.stack[0]).split_off(skipped)
+            }
+            None => self.program.frames(self.address(node)),
+        };
         lines.retain(|line| !line.in_system_header());
         lines
     }
@@ -116,7 +123,7 @@ impl Trace {
         let (module, index) = self.program.locate(self.address(node))?;
         let leaves = module.code[index].target.is_none();
         let name = leaves.then(|| self.program.callee(self.address(node)))?;
-        name.map(undecorated)
+        name.map(undecorated).or(self.facts(node).called_by_pointer)
     }
 
     pub fn same_line(&self, first: Node, second: Node) -> bool {

@@ -8,8 +8,9 @@ use std::time::Instant;
 use super::Trace;
 use super::builder::GraphBuilder;
 use super::ending::TraceEnd;
+use super::instructions::InstructionTable;
 use super::values::ValueRecorder;
-use crate::engine::exec::{Error, Executor, Subject};
+use crate::engine::exec::{Error, Executor, RunAddresses, Subject};
 use crate::engine::probe::{FlowReader, Probes, count_instructions};
 use crate::failure::Outcome;
 use crate::program::Program;
@@ -65,7 +66,7 @@ pub struct Recording<'i> {
     program: Arc<Program>,
     input: &'i [u8],
     settings: TraceSettings,
-    reported_address: u64,
+    addresses: RunAddresses,
     /// The stream in pieces. Each starts with a whole record, so the earliest can be dropped.
     pieces: VecDeque<Vec<u32>>,
     is_truncated: bool,
@@ -130,7 +131,7 @@ impl<'i> Recording<'i> {
             program: executor.program().clone(),
             input,
             settings,
-            reported_address: executor.fault_address(),
+            addresses: executor.addresses(),
             pieces,
             is_truncated,
         })
@@ -156,7 +157,7 @@ impl<'i> Recording<'i> {
             }
         }
         let crash = self.outcome.crash();
-        let end = TraceEnd::new(crash, self.reported_address, &mut reader, &mut builder);
+        let end = TraceEnd::new(crash, &self.addresses, &mut reader, &mut builder);
         Some(Trace {
             program: self.program,
             outcome: self.outcome,
@@ -175,7 +176,15 @@ impl<'i> Recording<'i> {
     {
         let recorder = || ValueRecorder::new(program, self.input, self.is_truncated);
         let values = self.settings.has_values.then(recorder);
-        (FlowReader::new(program), GraphBuilder::new(program, values))
+        let crash = self.outcome.crash().cloned().unwrap_or_default();
+        let (instructions, allocators) = (
+            InstructionTable::new(program, crash),
+            self.addresses.allocators.clone(),
+        );
+        (
+            FlowReader::new(program),
+            GraphBuilder::new(instructions, allocators, values),
+        )
     }
 
     /// Drops the earliest pieces until the sizes of the rest sum to at most `limit`. Returns `None`

@@ -215,8 +215,7 @@ impl<'a> GroupMember<'a> {
         let run = reproduction.runs[index].as_ref()?;
         let crash = run.outcome.crash().filter(|_| run.skip_reason.is_none())?;
         let program = reproduction.runner_of(index).program();
-        let lines = crash.stack.iter().flat_map(|&frame| program.frames(frame));
-        let lines = lines.filter(|line| !line.in_system_header());
+        let lines = crash.lines(program).filter(|line| !line.in_system_header());
         let evidence = CauseEvidence::from_stack(program, crash);
         // The innermost frames of a recursion are whatever happened to be running.
         let top = match evidence.clues.is_empty() {

@@ -48,7 +48,8 @@ impl CheckFixJob<'_> {
         let deadline = Deadline::after(self.budget.time, monitor).share(WORKING_SHARE);
         let mut history = History::load(self.run)?;
         let _lock = disk::lock(self.out.map(Path::to_owned).as_slice())?;
-        let runner = self.open(&self.command[0], &history, deadline)?;
+        let command = super::command(self.command, None);
+        let runner = self.open(command.program.as_ref(), &history, deadline)?;
         let old = (self.before).map(|old| self.open(old.as_ref(), &history, deadline));
         let mut old = old.transpose()?;
         let mut before = None;
@@ -61,7 +62,7 @@ impl CheckFixJob<'_> {
         }
         let check = FixCheck::run(&CheckRequest {
             runner: &runner,
-            arguments: &self.command[1..],
+            arguments: &command.args,
             history: &history,
             before,
             budget: Budget {

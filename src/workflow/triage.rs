@@ -97,7 +97,8 @@ impl TriageJob<'_> {
         folders: Option<(&'a Path, &'a Path)>,
         deadline: Deadline<'_>,
     ) -> Result<(ReproducedFindings, Option<TriageWriter<'a>>), Error> {
-        let excluded = Vec::from_iter(self.out.into_iter().chain([self.command[0].as_ref()]));
+        let program = super::command(self.command, None).program;
+        let excluded = Vec::from_iter(self.out.into_iter().chain([&*program]));
         let findings = Findings::scan(self.folder, &excluded, QueuePolicy::Ignore)?;
         let first = findings.inputs.first();
         let command = super::command(self.command, first.and_then(Finding::input_name));

@@ -25,6 +25,17 @@ pub struct Executor<'a> {
     elapsed: Duration,
 }
 
+/// Where things were in the memory of a run.
+#[derive(Default)]
+pub struct RunAddresses {
+    /// The address of the bad access on which the run crashed.
+    pub fault: u64,
+    /// An address in the heap block that AddressSanitizer names for that access, or 0.
+    pub nearest_heap_byte: u64,
+    /// The C library's allocation functions, with their names.
+    pub allocators: Vec<(u64, &'static str)>,
+}
+
 enum EngineBackend<'a> {
     Probes(Box<ProbeBackend<'a>>),
     Ptrace(Box<Tracer<'a>>),
@@ -191,9 +202,14 @@ impl<'a> Executor<'a> {
         (self.probe_backend()).map_or(&[], |probed| probed.server.recording.values())
     }
 
-    /// Returns the address of the bad access on which the last run crashed. It is 0 under ptrace.
-    pub fn fault_address(&self) -> u64 {
-        (self.probe_backend()).map_or(0, |probed| probed.server.run_status.fault_address)
+    /// Returns the run-time addresses that a trace of the last run needs. Under ptrace there are none.
+    pub fn addresses(&self) -> RunAddresses {
+        let server = self.probe_backend().map(|probed| &probed.server);
+        server.map_or_else(RunAddresses::default, |server| RunAddresses {
+            fault: server.run_status.fault_address,
+            nearest_heap_byte: server.run_status.nearest_heap_byte,
+            allocators: server.allocators(),
+        })
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -26,12 +26,13 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use executor::Executor;
+pub use executor::{Executor, RunAddresses};
 pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use process::confine::{USUAL_STACK, confine_tool};
 pub use process::guard::{Confinement, Enforcer};
 pub use process::plain::{PlainRun, leaks, quote_end, run_plain};
+pub use process::preload::shed_preloaded_allocator;
 pub use process::temporary::TemporaryFolder;
 pub use process::tool::{RunningTool, ToolEnd, run_logged};
 pub use runner::Runner;

@@ -21,7 +21,7 @@ use crate::base::pool::run_workers;
 use crate::base::sync::lock;
 use crate::engine::probe::{Probes, covered_functions_and_callees};
 use crate::failure::{Crash, MAX_FRAMES};
-use crate::program::{Binary, Program};
+use crate::program::{Binary, Program, is_other_unwinder};
 
 /// A program with more instructions (about 16 MB of code) is cut down to the functions near the
 /// crashing run, since tracing all of it would take gigabytes.
@@ -76,6 +76,7 @@ impl Subject {
         let is_dynamic = executable.elf.has_interpreter;
         let usage = FileUsage::record(&launcher, &seed, is_dynamic)?;
         (launcher.shared_entries, launcher.used_entries) = (usage.safe_to_share(), usage.used);
+        launcher.has_other_unwinder = usage.libraries.iter().any(|path| is_other_unwinder(path));
         if !is_dynamic && options.engine == Engine::Probe {
             options.monitor.warn(
                 "the program is linked statically and takes no probes, so the slow ptrace engine is used",
@@ -148,9 +149,9 @@ impl Subject {
         let confirmed = confirm(self)?;
         let frames = confirmed.crash.stack.iter();
         let before_place = frames.take_while(|&&frame| self.program.line(frame).is_none());
-        self.unwind_depth = match before_place.count() {
+        self.unwind_depth = match before_place.count() + confirmed.crash.handler().len() {
             0 => 1,
-            // The innermost frames have no line of the user's, as in library headers. Another input
+            // The innermost frames are in library headers or in a failure handler. Another input
             // may need more such frames, so add a margin.
             frames => frames + 8,
         };

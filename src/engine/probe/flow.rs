@@ -7,6 +7,7 @@
 use iced_x86::{ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 
 use super::assembler::{Assembler, RipTarget, stack};
+use super::indirect::load_target;
 use super::record::append;
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
@@ -19,10 +20,13 @@ pub const RESULT: u32 = 0b110 << 29;
 pub const ENTRY: u32 = 0b111 << 29;
 pub const KIND_MASK: u32 = 0b111 << 29;
 pub const COUNT_MASK: u32 = 0b111;
-pub const MAX_VALUES: usize = 4;
+/// The number of values in the longest record.
+pub const MAX_VALUES: usize = 5;
 
-/// These functions return the string that they have just written, whose length is recorded too.
-const RETURN_STRINGS: [&str; 6] = ["strcpy", "strcat", "strncat", "strdup", "strndup", "fgets"];
+/// Returns whether a function returns the string that it has written, whose length is recorded too.
+pub fn returns_string(name: &str) -> bool {
+    ["strcpy", "strcat", "strncat", "strdup", "strndup", "fgets"].contains(&name)
+}
 
 /// What is recorded before an instruction runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,16 +35,24 @@ pub enum Recorded {
     /// The address of its memory operand, or of the stack slot that it pushes or pops.
     Address,
     /// rdi, rsi, rdx and rcx: for a call that may leave the user's code, or a string instruction.
+    /// A call through a pointer adds its target.
     Arguments,
+    /// For a conditional move between registers, [`Recorded::MOVES`] or [`Recorded::KEEPS`].
+    Condition,
 }
 
 impl Recorded {
+    pub const KEEPS: u64 = 1;
+    pub const MOVES: u64 = 2;
+
     pub fn before(summary: &InstructionSummary, instruction: &Instruction) -> Self {
         let has_operand = instruction.has_memory_operand();
         match summary.flow {
             _ if summary.ignored => Self::Nothing,
             Flow::Call | Flow::Jump if summary.target.is_none() => Self::Arguments,
             Flow::Call | Flow::Jump => Self::Nothing,
+            _ if summary.is_indirect_tail_call => Self::Arguments,
+            Flow::Next if is_conditional_move(instruction) && !has_operand => Self::Condition,
             _ if instruction.is_string_instruction() => Self::Arguments,
             _ if matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop) => Self::Nothing,
             _ if has_operand && !instruction.has_ordinary_address() => Self::Nothing,
@@ -50,9 +62,14 @@ impl Recorded {
     }
 }
 
+fn is_conditional_move(instruction: &Instruction) -> bool {
+    instruction.condition_code() != ConditionCode::None && instruction.op_count() == 2
+}
+
 /// Emits the probe that stands before an instruction.
 pub fn before(asm: &mut Assembler, module: &Module, index: usize) {
     let (summary, live) = (&module.code[index], module.live[index]);
+    use Register::{RCX, RDI, RDX, RSI};
     let instruction = module.instruction(index);
     match Recorded::before(summary, &instruction) {
         Recorded::Nothing => {}
@@ -67,23 +84,54 @@ pub fn before(asm: &mut Assembler, module: &Module, index: usize) {
             emit!(asm, Lea_r64_m, address, operand => target);
             append(asm, cursor, OPERANDS | 1, &[address]);
         }),
+        Recorded::Arguments if is_through_pointer(module, summary, &instruction) => {
+            let keep = Registers::ARGUMENTS | summary.reads;
+            asm.probe(live, keep, |asm, [target, cursor]| {
+                load_target(asm, &instruction, target);
+                append(asm, cursor, OPERANDS | 5, &[RDI, RSI, RDX, RCX, target]);
+            })
+        }
         Recorded::Arguments => asm.probe(live, Registers::ARGUMENTS, |asm, [cursor]| {
-            use Register::{RCX, RDI, RDX, RSI};
             append(asm, cursor, OPERANDS | 4, &[RDI, RSI, RDX, RCX]);
+        }),
+        Recorded::Condition => asm.probe(live, Registers::NONE, |asm, [choice, cursor]| {
+            let chosen = asm.label();
+            emit!(
+                asm,
+                Mov_r32_imm32,
+                choice.full_register32(),
+                Recorded::MOVES as u32
+            );
+            asm.branch(instruction.condition_code(), chosen);
+            emit!(
+                asm,
+                Mov_r32_imm32,
+                choice.full_register32(),
+                Recorded::KEEPS as u32
+            );
+            asm.bind(chosen);
+            append(asm, cursor, OPERANDS | 1, &[choice]);
         }),
     }
 }
 
-/// Emits the probe that records the result of a call which may leave the user's code.
+fn is_through_pointer(module: &Module, summary: &InstructionSummary, call: &Instruction) -> bool {
+    let is_indirect = call.is_call_near_indirect() || summary.is_indirect_tail_call;
+    is_indirect && module.callee(call).is_none()
+}
+
+/// Emits the probe that records the result of a call which may leave the user's code, at once or
+/// by a tail call.
 pub fn after(asm: &mut Assembler, module: &Module, index: usize) {
     let summary = &module.code[index];
-    if summary.flow != Flow::Call || summary.target.is_some() || summary.ignored {
+    let may_leave = |entry: u32| module.code.function_of(entry as usize).has_tail_call;
+    if summary.flow != Flow::Call || summary.ignored || !summary.target.is_none_or(may_leave) {
         return;
     }
     let live = module.live_after(index) | Registers::PRESERVED;
     let callee = module.callee(&module.instruction(index));
     let name = undecorated(callee.unwrap_or_default()).trim_end_matches("_chk");
-    if RETURN_STRINGS.contains(&name) {
+    if returns_string(name) {
         asm.probe(live, Registers::RESULTS, |asm, [length, cursor]| {
             measure_string(asm, Register::RAX, length);
             append(asm, cursor, RESULT | 2, &[Register::RAX, length]);
@@ -111,11 +159,38 @@ fn measure_string(asm: &mut Assembler, string: Register, length: Register) {
 }
 
 /// Reduces a variant such as `__interceptor_fread`, `getc_unlocked` or `mmap64` to the plain name.
-/// Leading underscores go too, so the mangled `_Znwm` becomes `Znwm`.
+/// Every form of C++'s `operator new` that allocates becomes `new`, and likewise `delete`.
 pub fn undecorated(name: &str) -> &str {
-    let name = name
-        .trim_start_matches("__asan_")
-        .trim_start_matches("__interceptor_")
-        .trim_start_matches('_');
-    name.trim_end_matches("_unlocked").trim_end_matches("64")
+    const PREFIXES: [&str; 4] = ["asan_", "msan_", "interceptor_", "trampoline_"];
+    let is_reserved = name.starts_with("__");
+    let mut name = name.trim_start_matches('_');
+    for prefix in PREFIXES.into_iter().filter(|_| is_reserved) {
+        name = name.trim_start_matches(prefix);
+    }
+    // The placement forms take one more pointer, and do not touch the heap.
+    match name.split_at_checked(4) {
+        Some(("Znwm" | "Znam", rest)) if rest != "Pv" => "new",
+        Some(("ZdlP" | "ZdaP", rest)) if rest != "vS_" => "delete",
+        _ => name.trim_end_matches("_unlocked").trim_end_matches("64"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::undecorated;
+
+    #[test]
+    fn every_variant_of_a_function_has_its_plain_name() {
+        for (name, plain) in [
+            ("__interceptor_trampoline_free", "free"),
+            ("___interceptor_fopen64", "fopen"),
+            ("__msan_memcpy", "memcpy"),
+            ("_ZnamSt11align_val_tRKSt9nothrow_t", "new"),
+            ("_ZdaPvm", "delete"),
+            ("_ZnwmPv", "ZnwmPv"),
+            ("_ZdlPvS_", "ZdlPvS_"),
+        ] {
+            assert_eq!(undecorated(name), plain);
+        }
+    }
 }

@@ -23,41 +23,71 @@ pub enum Hook {
     LongCopy,
     /// Records any other error that AddressSanitizer finds.
     Error,
-    /// Stands in for `_Unwind_Find_FDE`, so that exceptions can unwind through the copies.
-    FindFde,
-    /// Stands in for `_Unwind_SetIP`, so that exceptions land in the copies.
-    SetIp,
+    /// The first of the stand-ins for [`UNWINDER_FUNCTIONS`].
+    Unwinder,
 }
+
+/// The entry points of an unwinder without their `_Unwind_`, as `harness/protocol.h` lists them.
+const UNWINDER_FUNCTIONS: [&str; 17] = [
+    "Find_FDE",
+    "SetIP",
+    "RaiseException",
+    "Resume",
+    "Resume_or_Rethrow",
+    "ForcedUnwind",
+    "DeleteException",
+    "Backtrace",
+    "GetGR",
+    "SetGR",
+    "GetIP",
+    "GetIPInfo",
+    "GetCFA",
+    "GetLanguageSpecificData",
+    "GetRegionStart",
+    "GetDataRelBase",
+    "GetTextRelBase",
+];
 
 impl Hook {
     /// The number of bytes that the addresses take.
-    pub const TABLE_SIZE: usize = 8 * 6;
+    pub const TABLE_SIZE: usize = 8 * (Self::Unwinder as usize + UNWINDER_FUNCTIONS.len());
 
     pub fn call(self, asm: &mut Assembler) {
         emit!(asm, Call_rm64, rip_relative() => RipTarget::Code(8 * self as usize));
     }
+}
 
-    fn jump(self, asm: &mut Assembler) {
-        emit!(asm, Jmp_rm64, rip_relative() => RipTarget::Code(8 * self as usize));
-    }
+fn jump_to_hook(asm: &mut Assembler, slot: usize) {
+    emit!(asm, Jmp_rm64, rip_relative() => RipTarget::Code(8 * slot));
 }
 
 /// Redirects statically linked functions to the runtime, since `LD_PRELOAD` cannot interpose them.
+/// An unwinder is replaced whole, whoever made it, since its functions share their own structures.
 pub fn replace_linked(asm: &mut Assembler, elf: &Elf) -> Vec<Patch> {
-    const REPLACED: [(&str, Hook); 3] = [
-        ("__asan_on_error", Hook::Error),
-        ("_Unwind_Find_FDE", Hook::FindFde),
-        ("_Unwind_SetIP", Hook::SetIp),
-    ];
-    let replace = |(name, hook): (&str, Hook)| {
-        let start = elf.function_named(name);
+    let mut replaced = Vec::new();
+    if elf.function_named("_Unwind_SetIP").is_some() {
+        let start = |name| elf.function_named(&format!("_Unwind_{name}"));
+        replaced.extend(
+            UNWINDER_FUNCTIONS
+                .map(start)
+                .into_iter()
+                .zip(Hook::Unwinder as usize..),
+        );
+    }
+    // The hook is empty, so a linker may have folded it with every other function that is.
+    let is_unshared = |&start: &u64| elf.functions_at(start).count() == 1;
+    replaced.push((
+        elf.function_named("__asan_on_error").filter(is_unshared),
+        Hook::Error as usize,
+    ));
+    let replace = |(start, slot): (Option<u64>, usize)| {
         let start = start.filter(|&start| elf.patchable_bytes(start) >= PATCH_SIZE)?;
         let stub = asm.label();
         asm.bind(stub);
-        hook.jump(asm);
+        jump_to_hook(asm, slot);
         Some((start, stub))
     };
-    REPLACED.into_iter().filter_map(replace).collect()
+    replaced.into_iter().filter_map(replace).collect()
 }
 
 /// Disables the destructors by which AddressSanitizer unpoisons globals, which only cost time.
@@ -88,7 +118,7 @@ impl ReportStubs {
                 if size != 0 {
                     emit!(asm, Mov_r32_imm32, Register::ESI, size);
                 }
-                Hook::Access.jump(asm);
+                jump_to_hook(asm, Hook::Access as usize);
             })
         });
         Some(RipTarget::Label(*stub))

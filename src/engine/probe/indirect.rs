@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{ConditionCode, MemoryOperand, OpKind, Register};
+use iced_x86::{ConditionCode, Instruction, MemoryOperand, OpKind, Register};
 
 use super::assembler::{
     AssembledCode, Assembler, CodeLabel, RED_ZONE, RipTarget, rip_relative, stack,
@@ -56,13 +56,7 @@ pub fn jump(asm: &mut Assembler, module: &Module, index: usize) {
     let is_dead = operand.is_gpr64() && !live_at_cases.intersects(Registers::containing(operand));
     let dead_operand = is_dead.then_some(operand);
     let free = dead_operand.or_else(|| (Registers::TEMPORARY - live).general().next());
-    let fetch = |asm: &mut Assembler, to: Register| match instruction.op0_kind() {
-        OpKind::Register => emit!(asm, Mov_r64_rm64, to, operand),
-        _ => {
-            let (operand, target) = asm.operand_of(&instruction);
-            emit!(asm, Mov_r64_rm64, to, operand => target);
-        }
-    };
+    let fetch = |asm: &mut Assembler, to: Register| load_target(asm, &instruction, to);
     if let Some(target) = free {
         if dead_operand.is_none() {
             fetch(asm, target);
@@ -84,6 +78,17 @@ pub fn jump(asm: &mut Assembler, module: &Module, index: usize) {
     });
     emit!(asm, Retnq_imm16, RED_ZONE as u32);
     asm.note_lowered(-frame);
+}
+
+/// Emits code that loads the target of an indirect jump or call into `to`.
+pub fn load_target(asm: &mut Assembler, instruction: &Instruction, to: Register) {
+    match instruction.op0_kind() {
+        OpKind::Register => emit!(asm, Mov_r64_rm64, to, instruction.op0_register()),
+        _ => {
+            let (operand, target) = asm.operand_of(instruction);
+            emit!(asm, Mov_r64_rm64, to, operand => target);
+        }
+    }
 }
 
 /// Emits code that replaces the address in `target` by that of its copy, if it has one.

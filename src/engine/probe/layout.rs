@@ -32,6 +32,8 @@ pub struct ProbeLayout {
     /// Sixteen bytes for each site: its minimum value, then its maximum.
     pub extremes: Range<usize>,
     pub switches: Range<usize>,
+    /// Eight bytes for each merged site: the index of the latest way to it, plus 1.
+    pub ways: Range<usize>,
     /// The stream up to its limit. The slack follows.
     pub stream: Range<usize>,
     /// The total size, which is a whole number of pages.
@@ -70,6 +72,7 @@ impl ProbeLayout {
             Probes::Force(switches) => SWITCH_SIZE * switches.0.len(),
             _ => 0,
         });
+        let ways = take(8 * program.merged_sites().len());
         let stream = take(if probes.streams() { STREAM_BYTES } else { 0 });
         let slack = if probes.streams() { SLACK_BYTES } else { 0 };
         let size = (stream.end + slack).next_multiple_of(PAGE);
@@ -78,6 +81,7 @@ impl ProbeLayout {
             reached,
             extremes,
             switches,
+            ways,
             stream,
             size,
         }

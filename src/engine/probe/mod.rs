@@ -25,7 +25,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use edge_map::EdgeMap;
-pub use flow::{Recorded, undecorated};
+pub use flow::{Recorded, returns_string, undecorated};
 pub use flow_reader::{FlowReader, FlowVisitor, Operation, count_instructions};
 pub use force::{SWITCH_SIZE, SwitchSetting, Switches};
 pub use layout::{GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout};

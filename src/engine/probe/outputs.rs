@@ -4,9 +4,11 @@
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::assembler::{Assembler, RipTarget, stack};
-use super::flow::{ENTRY, MAX_VALUES, OUTPUTS, Recorded};
+use super::flow::{ENTRY, OUTPUTS, Recorded};
 use super::record::{append, zero_extending_load};
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
+
+const MAX_OUTPUTS: usize = 4;
 
 /// One value that is recorded after an instruction has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +42,7 @@ pub fn outputs(summary: &InstructionSummary, instruction: &Instruction) -> Vec<I
         .map(|register| Register::XMM0 + register.number() as u32);
     let registers = written.general().chain(vector);
     let all = memory.chain(registers.map(InstructionOutput::Register));
-    all.take(MAX_VALUES).collect()
+    all.take(MAX_OUTPUTS).collect()
 }
 
 /// Returns how many bytes of memory a probe reads after the instruction.
@@ -102,7 +104,7 @@ pub fn after(asm: &mut Assembler, module: &Module, index: usize) {
         1 => asm.probe(live, keep, |asm, [cursor, value]| {
             record(asm, cursor, &[value])
         }),
-        _ => asm.probe::<{ 1 + MAX_VALUES }>(live, keep, |asm, [cursor, values @ ..]| {
+        _ => asm.probe::<{ 1 + MAX_OUTPUTS }>(live, keep, |asm, [cursor, values @ ..]| {
             record(asm, cursor, &values)
         }),
     }

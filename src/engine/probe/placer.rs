@@ -12,6 +12,8 @@ pub struct Placer<'a> {
     program: &'a Program,
     probes: &'a Probes,
     layout: &'a ProbeLayout,
+    /// The ways that are yet to be marked, the last address first, each with its site and index.
+    ways: Vec<(Address, usize, u32)>,
     next_entry: usize,
     next_branch: usize,
     next_block: usize,
@@ -20,7 +22,19 @@ pub struct Placer<'a> {
 
 impl<'a> Placer<'a> {
     pub fn new(program: &'a Program, probes: &'a Probes, layout: &'a ProbeLayout) -> Self {
+        let mut ways = Vec::new();
+        for (site, merged) in program.merged_sites().iter().enumerate() {
+            ways.extend(
+                merged
+                    .ways
+                    .iter()
+                    .zip(0..)
+                    .map(|(&way, index)| (way, site, index)),
+            );
+        }
+        ways.sort_unstable_by(|a, b| b.cmp(a));
         Self {
+            ways,
             program,
             probes,
             layout,
@@ -56,6 +70,9 @@ impl<'a> Placer<'a> {
                 record::word(asm, live, take_id(&mut self.next_block) as u32)
             }
             _ => {}
+        }
+        while let Some((_, site, way)) = self.ways.pop_if(|(way, ..)| *way == address) {
+            record::store(asm, self.layout.ways.start + 8 * site, way + 1);
         }
         if *self.probes == Probes::FlowWithValues {
             outputs::before(asm, module, index);

@@ -41,6 +41,11 @@ pub fn set(asm: &mut Assembler, offset: usize) {
     emit!(asm, Mov_rm8_imm8, rip_relative(), 1 => RipTarget::Data(offset));
 }
 
+/// Emits a probe that writes `word` at `offset` in the probes' data.
+pub fn store(asm: &mut Assembler, offset: usize, word: u32) {
+    emit!(asm, Mov_rm32_imm32, rip_relative(), word => RipTarget::Data(offset));
+}
+
 /// Emits a probe that adds an edge to the path's hash, as [`extend_path_hash`] does.
 pub fn hash(asm: &mut Assembler, live: Registers, counter: u32) {
     asm.probe(live, Registers::NONE, |asm, [hash]| {

@@ -128,7 +128,7 @@ fn measure(replay: &Replay<'_>, mut listed: BTreeSet<usize>) -> Result<String, e
         runs,
         crash: SpectrumCrash {
             kind: crash.kind.to_string(),
-            stack: Vec::from_iter(crash.stack.iter().flat_map(|&at| program.frames(at))),
+            stack: crash.lines(program).collect(),
         },
         lines: lines.iter().map(line).collect(),
         blocks: blocks.into_iter().map(block).collect(),

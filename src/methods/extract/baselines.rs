@@ -20,14 +20,7 @@ pub fn crash_line(replay: &Replay<'_>) -> Result<Ranking, Error> {
 /// Ranks the crash's stack frames, innermost first and with inlined calls.
 pub fn stack(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let (program, crash) = (replay.subject.program(), replay.subject.crash());
-    let mut frames = Vec::new();
-    for &address in &crash.stack {
-        if let Some(suspect) = Suspect::at(program, address, 0.0, String::new()) {
-            frames.push(suspect.line);
-            frames.extend(suspect.inlined_at);
-        }
-    }
-    frames.retain(|line| !line.in_system_header());
+    let frames = crash.lines(program).filter(|line| !line.in_system_header());
     Ok(in_order(frames, |depth, _| match depth {
         0 => format!("the program crashed here ({})", crash.kind),
         _ => format!("this call was under way at the crash, as frame {depth} of the stack"),

@@ -89,7 +89,15 @@ fn instructions(replay: &Replay<'_>) -> Result<Vec<(usize, Address)>, Error> {
     executor.trace(replay.corpus.seed(), &mut |ids| {
         ids.iter().for_each(|&id| visits.record(id));
     })?;
-    let fault = replay.subject.crash().stack.first().copied();
+    // A sanitizer's report lies outside the blocks, so take the access that it was checking.
+    let access = |at| {
+        replay
+            .subject
+            .program()
+            .after_sanitizer_check(at)
+            .unwrap_or(at)
+    };
+    let fault = replay.subject.crash().faulting_instruction().map(access);
     Ok(expand_blocks(&visits, |id| &blocks[id].instructions, fault))
 }
 

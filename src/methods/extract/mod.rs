@@ -93,12 +93,17 @@ impl Extraction {
         context: MethodContext<'_>,
     ) -> Result<Ranking, Error> {
         let replay = Replay::new(self.name, subject, corpus, context);
-        let ranking = (self.rank)(&replay)?;
+        let rank = || {
+            let mut ranking = (self.rank)(&replay)?;
+            (ranking.suspects).retain(|suspect| !subject.crash().is_in_handler(&suspect.line));
+            Ok::<_, Error>(ranking)
+        };
+        let ranking = rank()?;
         if subject.take_unreliable_since().is_some() {
             // Snapshots gave wrong results. A method keeps only sums, from which the doubtful runs
             // cannot be taken out, so it starts again. This time the fork server makes every run.
             if !replay.is_late() {
-                return (self.rank)(&replay);
+                return rank();
             }
             let warning = "the ranking rests on doubtful runs; repeat it with --executor fork";
             subject.monitor().warn(warning);

@@ -117,6 +117,12 @@ impl Program {
         self.with_query(access, |query| query.pointer(query.queried)?.text())
     }
 
+    /// Returns whether the debug information lists any variable of the function around `address`.
+    pub fn has_variables_at(&self, address: Address) -> bool {
+        let has_any = |query: &NameQuery| Some(!query.function.variables.is_empty());
+        self.with_query(address, has_any).unwrap_or(false)
+    }
+
     /// Calls `answer` with a query about the instruction that contains `address`.
     fn with_query<T>(
         &self,

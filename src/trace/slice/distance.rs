@@ -71,6 +71,8 @@ pub struct Distances<'a> {
     classes: &'a [InstructionClass],
     paths: Vec<ShortestPath>,
     releases: Vec<Node>,
+    /// The branch that decided on a deliberate failure, and so is as good as the fault itself.
+    pub failed_test: Option<Node>,
 }
 
 impl<'a> Distances<'a> {
@@ -85,6 +87,7 @@ impl<'a> Distances<'a> {
         Self {
             paths: vec![none; graph.end() as usize],
             releases: Vec::new(),
+            failed_test: None,
             graph,
             classes,
         }
@@ -122,7 +125,8 @@ impl<'a> Distances<'a> {
         let stays_on_line = is_value && self.class(from).line == self.class(node).line;
         let computes = link != Link::Copied && !path.has_paid;
         let cost = match link {
-            Link::Controlled => 2 * STEP,
+            Link::Controlled if Some(from) == self.failed_test => 1,
+            Link::Controlled | Link::Chosen => 2 * STEP,
             _ if !is_value => STEP,
             // Computing costs three quarters of a step, and moving to another line one quarter.
             _ => Quarters::from(computes) * (STEP - 1) + Quarters::from(!stays_on_line),
@@ -181,6 +185,7 @@ impl<'a> Distances<'a> {
                     _ if path.onward == Edge::default() => Part::Faults,
                     _ if self.releases.contains(&node) => Part::Releases,
                     Link::Called | Link::Freed => Part::Calls,
+                    Link::Chosen => Part::Steers,
                     _ if class.is_branch && path.is_direct => Part::Guards,
                     _ if class.is_branch => Part::Steers,
                     _ => part,

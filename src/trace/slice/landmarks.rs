@@ -43,6 +43,7 @@ pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmar
         (end.recursive_calls.iter()).for_each(|&call| distances.start_at(call, 0));
         return Vec::new();
     }
+    distances.failed_test = end.failed_test;
     let is_smashed = is_smashed(trace);
     let bad_access = first_bad_access(trace).filter(|_| !is_smashed);
     let first_wrong = match bad_access {
@@ -86,14 +87,19 @@ pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmar
 /// Returns whether the crash is an access through a null pointer.
 pub fn is_null_fault(trace: &Trace) -> bool {
     let is_plain_fault = trace.end.recursive_calls.is_empty() && !is_smashed(trace);
-    is_plain_fault && trace.end.address.is_some_and(failure::is_null)
+    is_plain_fault
+        && trace
+            .outcome
+            .crash()
+            .is_none_or(|crash| crash.handler().is_empty())
+        && trace.end.address.is_some_and(failure::is_null)
 }
 
 /// Returns whether the crash is a `ret` or a stack canary check that found its frame overwritten.
 fn is_smashed(trace: &Trace) -> bool {
     trace.outcome.crash().is_some_and(|crash| {
         let faulting =
-            (crash.stack.first()).and_then(|&address| trace.program.instruction(address));
+            (crash.faulting_instruction()).and_then(|address| trace.program.instruction(address));
         crash.kind == FailureKind::StackSmashing
             || faulting.is_some_and(|faulting| faulting.flow_control() == FlowControl::Return)
     })

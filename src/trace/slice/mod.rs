@@ -148,7 +148,7 @@ impl Slice {
         let with_body: HashSet<Address> = in_bodies.map(|facts| facts.function).collect();
         let all = trace.instructions.iter().zip(&nearest_by_part);
         let instructions = (all.zip(executions))
-            .filter(|((facts, _), _)| facts.has_run)
+            .filter(|((facts, _), _)| facts.first_run.is_some())
             .map(|((facts, parts), nearest)| SlicedInstruction {
                 address: facts.address,
                 is_opening: facts.in_prologue && with_body.contains(&facts.function),

@@ -9,16 +9,16 @@ use crate::engine::probe::{self, InstructionOutput, Operation, Recorded};
 use crate::failure::is_null;
 use crate::program::{Address, Flow, Module, Operands, Program, Registers, is_high_byte};
 use crate::trace::instructions::{InstructionFacts, slot_set};
-use crate::trace::library::{ARGUMENTS, FREES, TracedCall};
+use crate::trace::library::{ARGUMENTS, TracedCall};
 use crate::trace::{Link, Node};
 
 /// The functions that write through none of their arguments, or whose writes have a model.
 const NO_UNSEEN_WRITES: &str = "printf fprintf vfprintf sprintf vsprintf snprintf vsnprintf puts \
     fputs putc fputc fwrite write fflush perror fopen open fclose feof ferror fseek ftell rewind \
     getc fgetc ungetc fread fread_chk read pread fgets mmap munmap malloc calloc realloc \
-    malloc_usable_size Znwm Znam memcpy memmove memset memcmp bcmp memchr strlen strnlen strdup \
+    malloc_usable_size new free delete memcpy memmove memset memcmp bcmp memchr strlen strnlen strdup \
     strndup strcpy strncpy strcat strncat strcmp strncmp strcasecmp strncasecmp strchr strrchr \
-    strstr strspn strcspn strpbrk atoi atol atof";
+    strstr strspn strcspn strpbrk atoi atol atof poison_memory_region unpoison_memory_region";
 
 pub struct ValueRecorder<'a> {
     log: ValueLog,
@@ -184,9 +184,7 @@ impl<'a> ValueRecorder<'a> {
         /// A number below this is a size or a code. No program is linked at a lower address.
         const LOWEST_POINTER: u64 = 2 << 20;
         const END_OF_USER_SPACE: u64 = 1 << 47;
-        let is_modelled = || {
-            FREES.contains(&call.name) || NO_UNSEEN_WRITES.split(' ').any(|name| name == call.name)
-        };
+        let is_modelled = || NO_UNSEEN_WRITES.split(' ').any(|name| name == call.name);
         let only_reads_first = call.name.contains("scanf") || call.name.contains("strto");
         let (mut has_pointers, mut may_write) = (false, None);
         for (index, (&register, pointer)) in ARGUMENTS.iter().zip(call.arguments).enumerate() {

@@ -43,7 +43,15 @@ impl<'a> BuildComparison<'a> {
     /// the crashing input, if the input belongs to this analysis.
     pub fn is_analysed(&self, crash: &CrashSummary, role: Option<InputRole>) -> bool {
         let originals = || self.analysis.originals();
-        originals().any(|original| self.is_same(original, crash, role))
+        let is_same = |before: &CrashSummary| {
+            let as_before = match (before.placed_in_handler(), crash.placed_in_handler()) {
+                (Some(before), None) => self.is_same(&before, crash, role),
+                (None, Some(now)) => self.is_same(before, &now, role),
+                _ => false,
+            };
+            as_before || self.is_same(before, crash, role)
+        };
+        originals().any(is_same)
             || originals().next().is_none() && role.is_some_and(InputRole::used_to_crash)
     }
 

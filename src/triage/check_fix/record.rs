@@ -163,9 +163,9 @@ impl CoverageRecord {
             let elf = &program.modules()[frame.module as usize].elf;
             elf.function_containing(frame.offset).map(str::to_owned)
         };
-        let innermost = crash.stack.first();
+        let innermost = crash.faulting_instruction();
         let called = || match crash.kind {
-            FailureKind::ABRT => Detector::from_callee(program.callee(*innermost?)?),
+            FailureKind::ABRT => Detector::from_callee(program.callee(innermost?)?),
             _ => None,
         };
         Self {

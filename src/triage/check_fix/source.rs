@@ -25,6 +25,7 @@ pub struct SpanHash {
 impl SourceText {
     /// Returns `None` if the file cannot be read, or has changed since `binary` was built from it.
     pub fn read(file: &Path, binary: &Path) -> Option<Self> {
+        let file = &*crate::base::paths::from_lossy(&file.to_string_lossy());
         let modified = |path: &Path| path.metadata().ok()?.modified().ok();
         (file.is_file() && modified(file)? <= modified(binary)?).then_some(())?;
         Some(Self::parse(&text::read(file, text::GENERATED_MIB).ok()?))

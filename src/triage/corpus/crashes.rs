@@ -49,7 +49,9 @@ pub fn distinct_crashes(
 /// Returns the line that called the function that crashed. An exhausted stack has none that counts.
 fn caller(all: &ReproducedFindings, index: usize, crash: &Crash) -> Option<SourceLine> {
     let program = all.runner_of(index).program();
-    let frames = crash.stack.iter().flat_map(|&frame| program.frames(frame));
-    let caller = frames.filter(|line| !line.in_system_header()).nth(1);
+    let caller = crash
+        .lines(program)
+        .filter(|line| !line.in_system_header())
+        .nth(1);
     caller.filter(|_| !crash.is_stack_overflow())
 }

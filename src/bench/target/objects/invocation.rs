@@ -96,8 +96,10 @@ impl Invocation {
             self.rule_targets.push(target);
         } else if flag == "-MD" || flag == "-MMD" {
             self.wants_rule = true;
-        } else if flag == "-c" || flag == "-MP" || starts_with_any(LINK_ONLY) {
-        } else if ["-u", "-z", "-T", "-s"].contains(&flag) {
+        } else if ["-c", "-MP", "-u", "-z", "-T", "-s"].contains(&flag)
+            || starts_with_any(LINK_ONLY)
+        {
+            // These do not change the object.
         } else if starts_with_any(UNCACHEABLE) && !starts_with_any("--param --std=") {
             return None;
         } else {

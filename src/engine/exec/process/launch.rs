@@ -14,7 +14,7 @@ use nix::libc;
 use super::confine::{ChildSetup, Cleanup, confine, reap_own_children};
 use super::sanitizers::{SanitizerOptions, SanitizerTuning, SignalOwner, VARIABLES};
 use super::scratch::Scratch;
-use super::{harness, libtool};
+use super::{harness, libtool, preload};
 use crate::engine::exec::{Command, Context, Error, Harness, Options};
 use crate::program::Elf;
 
@@ -36,6 +36,8 @@ pub struct Launcher {
     pub keeps_stack_limit: bool,
     /// Whether the server starts before `main`, and not at the first use of the input.
     pub serves_before_main: bool,
+    /// Whether the program loads an unwinder other than libgcc's.
+    pub has_other_unwinder: bool,
     /// The entries of the user's working folder that the program opens without an argument naming
     /// them.
     pub used_entries: Vec<PathBuf>,
@@ -69,6 +71,8 @@ impl Launcher {
         let argument_entries = (command.args.iter_mut())
             .filter_map(|argument| resolve_argument(&here, argument))
             .collect();
+        let naming_input = env::vars_os().filter(|(_, value)| value.as_bytes() == INPUT_MARK);
+        command.env.splice(..0, naming_input);
         if let Some(suffix) = &options.suffix {
             command.input_name = Some(format!("input.{suffix}").into());
         }
@@ -81,6 +85,7 @@ impl Launcher {
             random_addresses: false,
             keeps_stack_limit: false,
             serves_before_main: false,
+            has_other_unwinder: false,
             used_entries: Vec::new(),
             shared_entries: Vec::new(),
             command,
@@ -100,7 +105,7 @@ impl Launcher {
         self.options.harness = self.options.harness.resolve(elf);
         if self.options.harness == Harness::Libfuzzer {
             // Without a file argument, libFuzzer would start fuzzing.
-            if !self.input_is_named() {
+            if !self.command.args.iter().any(|argument| has_mark(argument)) {
                 self.command.args.push(OsStr::from_bytes(INPUT_MARK).into());
             }
             self.command.args.splice(..0, harness::libfuzzer_flags(elf));
@@ -135,10 +140,23 @@ impl Launcher {
         Ok(scratch)
     }
 
-    /// Returns whether an argument names the input file. Otherwise the input goes to standard
-    /// input.
+    /// Returns whether an argument or a variable names the input file. Otherwise the input goes to
+    /// standard input.
     pub fn input_is_named(&self) -> bool {
-        (self.command.args.iter()).any(|argument| find_mark(argument.as_bytes()).is_some())
+        let values = self.command.env.iter().map(|(_, value)| value);
+        self.command
+            .args
+            .iter()
+            .chain(values)
+            .any(|word| has_mark(word))
+    }
+
+    /// Returns the value of `LD_PRELOAD` for the program, with relative paths made absolute.
+    pub fn preloaded_libraries(&self) -> OsString {
+        let names = ["LD_PRELOAD", preload::VARIABLE, "AFL_PRELOAD"].into_iter();
+        let visible =
+            names.filter(|&name| !self.hidden_variables.iter().any(|hidden| hidden == name));
+        preload::join(visible.filter_map(|name| self.variable(name)))
     }
 
     /// Returns the value that an environment variable would have for the program without us.
@@ -174,7 +192,7 @@ impl Launcher {
         command
             .arg0(&self.program)
             .args(arguments.map(|argument| substitute(argument, input)))
-            .envs(self.command.env.iter().cloned())
+            .envs((self.command.env.iter()).map(|(name, value)| (name, substitute(value, input))))
             .env("TMPDIR", scratch.path())
             .envs(VARIABLES.map(|name| (name, sanitizers.value(name, self.variable(name)))))
             .env("RUST_BACKTRACE", "0")
@@ -182,6 +200,9 @@ impl Launcher {
             .stdin(stdin)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
+        if let Some(libraries) = Some(self.preloaded_libraries()).filter(|list| !list.is_empty()) {
+            command.env("LD_PRELOAD", libraries);
+        }
         if let Some(folders) = self.variable("LD_LIBRARY_PATH") {
             let absolute =
                 env::split_paths(&folders).filter_map(|folder| path::absolute(folder).ok());
@@ -243,6 +264,10 @@ fn resolve_argument(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
         _ => {}
     }
     None
+}
+
+fn has_mark(word: &OsStr) -> bool {
+    find_mark(word.as_bytes()).is_some()
 }
 
 fn find_mark(bytes: &[u8]) -> Option<usize> {

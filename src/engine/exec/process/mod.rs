@@ -12,6 +12,7 @@ pub mod libtool;
 pub mod limits;
 pub mod memory_file;
 pub mod plain;
+pub mod preload;
 pub mod reaper;
 pub mod sanitizers;
 pub mod scratch;

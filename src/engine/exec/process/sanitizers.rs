@@ -70,6 +70,10 @@ impl SanitizerOptions<'_> {
             }
             options.push(format!("max_allocation_size_mb={limit}").into());
         }
+        // A global that is defined twice stops the program whatever the input, so fuzzers allow it.
+        if variable == "ASAN_OPTIONS" {
+            options.push("detect_odr_violation=0".into());
+        }
         if let Some(users) = users.filter(|_| !self.tuning.drops_users_options) {
             options.extend(relocated(variable, users.as_bytes(), self.monitor));
         }

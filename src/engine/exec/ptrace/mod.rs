@@ -12,6 +12,7 @@ pub mod stepping;
 mod substitutes;
 mod tracee;
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -38,7 +39,7 @@ use super::process::scratch::Scratch;
 use super::timeout::latest_end;
 use super::{Context, Error, Sink};
 use crate::engine::probe::{Probes, extend_path_hash};
-use crate::failure::{FailureKind, Locator, Outcome};
+use crate::failure::{FailureKind, FaultHistory, Locator, Outcome};
 use crate::program::{Address, Program};
 
 /// An opcode that raises SIGILL and, unlike a breakpoint, leaves the instruction pointer where it
@@ -56,6 +57,9 @@ pub struct Tracer<'a> {
     scratch: Scratch,
     locator: Locator<'a>,
     unwinder: Unwinder,
+    /// For each branch that the last run took, the number of branches that it had taken by then.
+    last_taken: HashMap<Address, u64>,
+    branches_taken: u64,
     pub counters: Vec<u8>,
     pub path_hash: u64,
     /// Whether the last run went on after its fault.
@@ -108,6 +112,8 @@ impl<'a> Tracer<'a> {
             locator: Locator::new(program),
             unwinder: Unwinder::default(),
             counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
+            last_taken: HashMap::new(),
+            branches_taken: 0,
             path_hash: 0,
             branches: program.branches(),
             survived_fault: false,
@@ -144,6 +150,7 @@ impl<'a> Tracer<'a> {
 
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
         self.counters.fill(0);
+        self.last_taken.clear();
         (self.path_hash, self.survived_fault, self.has_started) = (0, false, false);
         self.scratch.set_input(input)?;
         let stderr = Capture::new()?;
@@ -177,7 +184,15 @@ impl<'a> Tracer<'a> {
         let is_crash = matches!(outcome, Outcome::Crash(_))
             || exited && !is_recovered && self.launcher.survived_fault != SurvivedFault::Ignored;
         match fault.filter(|_| is_crash) {
-            Some(fault) => (self.locator).locate(fault.kind, fault.stack.into_iter(), || output),
+            Some(fault) => {
+                let ways = |site: usize| self.program.merged_sites()[site].ways.iter().enumerate();
+                let last_run = |(way, address)| Some((self.last_taken.get(address)?, way));
+                let history = FaultHistory {
+                    thrown_at: &[],
+                    way_taken: &|site| Some(ways(site).filter_map(last_run).max()?.1),
+                };
+                (self.locator).locate(fault.kind, fault.stack.into_iter(), history, || output)
+            }
             None => outcome,
         }
     }
@@ -214,7 +229,9 @@ impl<'a> Tracer<'a> {
             } else if FATAL_SIGNALS.contains(&signal)
                 && let Ok(memory) = TraceeMemory::open(thread)
             {
-                let stack = self.unwinder.backtrace(self.program, &memory, &registers);
+                let mut stack = self.unwinder.backtrace(self.program, &memory, &registers);
+                // A breakpoint is reported at the instruction that follows it.
+                stack[0] = stack[0].wrapping_sub(u64::from(signal == SIGTRAP));
                 // If a handler aborts or faults, the first fault is still on the stack and is kept.
                 // A backtrace subtracts 1 from each caller's address, so add that back.
                 let mut callers = stack.iter().skip(1).map(|pc| pc.wrapping_add(1));
@@ -276,6 +293,8 @@ impl<'a> Tracer<'a> {
             false => instruction.next_ip(),
         };
         registers.rip = at.wrapping_add(next.wrapping_sub(address.offset));
+        self.branches_taken += 1;
+        self.last_taken.insert(address, self.branches_taken);
         let counter = 2 * branch + usize::from(taken);
         match self.probes {
             Probes::Coverage => self.counters[counter] = self.counters[counter].wrapping_add(1),

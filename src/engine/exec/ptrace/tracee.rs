@@ -143,7 +143,7 @@ impl TraceeMemory {
             Some(Mapping {
                 range,
                 file_start,
-                path: path.into(),
+                path: crate::base::paths::from_lossy(path),
             })
         };
         let listing = String::from_utf8_lossy(&listing);

@@ -53,12 +53,14 @@ impl ExpectedCrash {
         if self.crashes.is_empty() {
             return self.has_kind(ours, engine_run.survived_fault);
         }
-        let is_alike = |theirs: &&Crash| theirs.same_site_across_engines(ours);
-        let alike = Vec::from_iter(self.crashes.iter().filter(is_alike));
+        // The untouched program records neither its ways nor its exceptions.
+        let ours = &ours.as_unwound(program);
+        let theirs = self.crashes.iter().map(|crash| crash.as_unwound(program));
+        let alike = Vec::from_iter(theirs.filter(|theirs| theirs.same_site_across_engines(ours)));
         // Callers are not compared if they vary even among the untouched program's runs.
         alike.iter().any(|theirs| {
             theirs.same_callers_across_engines(ours, program)
-                || !theirs.same_callers_across_engines(alike[0], program)
+                || !theirs.same_callers_across_engines(&alike[0], program)
         })
     }
 

@@ -79,7 +79,9 @@ impl EngineRun {
         self.outcome.crash().is_some_and(|crash| match crash.kind {
             // The C library aborts when it finds its heap corrupt.
             FailureKind::ABRT => {
-                let callee = crash.stack.first().and_then(|&call| program.callee(call));
+                let callee = crash
+                    .faulting_instruction()
+                    .and_then(|call| program.callee(call));
                 matches!(callee, Some("malloc" | "calloc" | "realloc" | "free"))
             }
             _ => crash.kind.is_memory_fault() && !self.fault_address.is_some_and(is_null),

@@ -128,7 +128,10 @@ fn was_followed(link: &Path) -> bool {
 
 fn paths(output: &[u8], path_in: fn(&str) -> Option<&str>) -> Vec<PathBuf> {
     let text = String::from_utf8_lossy(output);
-    text.lines().filter_map(path_in).map(Into::into).collect()
+    text.lines()
+        .filter_map(path_in)
+        .map(crate::base::paths::from_lossy)
+        .collect()
 }
 
 /// Returns the path in a line such as `libz.so.1 => /lib/libz.so.1 (0x7f00)`.

@@ -48,10 +48,6 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     if run.outcome == Outcome::OutOfMemory {
         text += "\nIf it crashes with more, raise --memory-limit.";
     }
-    if oversized {
-        text += "\nIf it crashes when the allocation fails, as under afl-fuzz, set \
-                 ASAN_OPTIONS=allocator_may_return_null=1.";
-    }
     if passed && leaks(subject, input) {
         text += "\nIt leaks memory. A leak is not a memory error and has no crash to explain: run \
                  the program by itself, and LeakSanitizer shows where the block was allocated.";
@@ -71,7 +67,8 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
         text += "\nSet LD_LIBRARY_PATH to the folder that holds the library.";
     }
     if passed && is_plain && !is_named {
-        text += "\nIt got the input on standard input; write @@ where it takes a file name.";
+        text += "\nIt got the input on standard input; write @@ where it takes a file name, in an \
+                 argument or as `env NAME=@@ PROGRAM`.";
     }
     if failed && is_plain && is_named {
         text += "\nIf the input's name must end in a certain way, give --suffix.";

@@ -1,5 +1,6 @@
 //! Makes an input crash the untouched program, and measures how reliably it does.
 
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use crate::engine::exec::process::launch::Launcher;
@@ -125,6 +126,16 @@ pub fn find_crashing_run(
             *launcher = allocating;
             return Ok((run, 1));
         }
+        let failing = with_asan_options(launcher, "allocator_may_return_null=1");
+        let run = self::run(&failing, input)?;
+        if let Outcome::Crash(_) = run.outcome {
+            subject.warn(
+                "the crash follows an allocation that fails, as it does under a fuzzer, so the \
+                 program is run with ASAN_OPTIONS=allocator_may_return_null=1",
+            );
+            *launcher = failing;
+            return Ok((run, 1));
+        }
     }
     if !matches!(usual.outcome, Outcome::Pass(_)) {
         return Ok((usual, 1));
@@ -139,7 +150,7 @@ pub fn find_crashing_run(
             return Ok((again, runs));
         }
     }
-    for (changed, warning) in alternatives(launcher, is_undefined) {
+    for (changed, warning) in alternatives(subject, launcher, is_undefined) {
         let run = run(&changed, input)?;
         if let Outcome::Crash(_) = run.outcome {
             warning.inspect(|warning| subject.warn(warning));
@@ -182,7 +193,11 @@ pub fn repeat(
 
 /// Returns other launch settings that may bring out a crash, each with its warning, if it needs
 /// one.
-fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&'static str>)> {
+fn alternatives(
+    subject: &Subject,
+    usual: &Launcher,
+    is_undefined: bool,
+) -> Vec<(Launcher, Option<&'static str>)> {
     let mut all = Vec::new();
     if VARIABLES.iter().any(|name| usual.variable(name).is_some()) {
         let warning =
@@ -198,7 +213,20 @@ fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&
     if usual.shared_entries != usual.used_entries {
         all.push((usual.sharing_all_used(), None));
     }
+    if subject.program().modules()[0].elf.has_asan {
+        let warning = "the crash shows only with stricter options that fuzzers set, so the program \
+            is run with ASAN_OPTIONS=detect_stack_use_after_return=1:redzone=128";
+        let options = "detect_stack_use_after_return=1:redzone=128";
+        all.push((with_asan_options(usual, options), Some(warning)));
+    }
     all
+}
+
+/// Returns a launcher with these `options`, over which the user's own still win.
+fn with_asan_options(usual: &Launcher, options: &str) -> Launcher {
+    let mut value = OsString::from(format!("{options}:"));
+    value.push(usual.variable("ASAN_OPTIONS").unwrap_or_default());
+    usual.with(|launcher| launcher.command.env.push(("ASAN_OPTIONS".into(), value)))
 }
 
 fn run(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {

@@ -20,7 +20,7 @@ pub use setup::ServerSetup;
 
 use self::channel::{Channel, Wait};
 use self::plan::LoadPlan;
-use self::protocol::{self as wire, Control};
+use self::protocol::{self as wire, Control, Field};
 use self::recording::ProbeData;
 use self::run_status::RunStatus;
 use self::shared::SharedMemory;
@@ -30,7 +30,7 @@ use super::process::scratch::Scratch;
 use super::timeout::{has_passed, latest_end};
 use super::{Error, Sink};
 use crate::engine::probe::{Probes, SwitchSetting};
-use crate::failure::{Locator, Outcome};
+use crate::failure::{FaultHistory, Locator, Outcome};
 
 /// If start-up streams more words than this, only the end is kept.
 const MAX_START_UP_WORDS: usize = 64 << 20;
@@ -78,7 +78,11 @@ impl<'a> Server<'a> {
     /// analysis runs out first, every run times out.
     pub fn start(setup: ServerSetup<'a>, plan: &LoadPlan) -> Result<Self, Error> {
         let (scratch, shared) = (setup.scratch()?, SharedMemory::new(plan.layout.size)?);
-        let recording = ProbeData::new(&plan.layout, &shared);
+        let recording = ProbeData::new(
+            &plan.layout,
+            &shared,
+            setup.program.modules()[0].elf.has_asan,
+        );
         let mut server = Self {
             channel: Channel::new(setup.spawn(plan, &shared, &scratch)?, shared),
             run_status: RunStatus::default(),
@@ -264,9 +268,27 @@ impl<'a> Server<'a> {
             return Outcome::from_wait_status(self.run_status.status);
         };
         let control = self.channel.shared.control();
-        let frames = (control.frames.iter()).take(control.frame_count.get() as usize);
-        let frames = frames.filter_map(|frame| wire::address(self.setup.program, frame.get()));
-        self.locator.locate(kind, frames, || self.scratch.reports())
+        let program = self.setup.program;
+        let decode = |frames: &[Field], count: &Field| {
+            let frames = frames.iter().take(count.get() as usize);
+            Vec::from_iter(frames.filter_map(|frame| wire::address(program, frame.get())))
+        };
+        let thrown_at = decode(&control.thrown_frames, &control.thrown_count).into_iter();
+        let history = FaultHistory {
+            thrown_at: &Vec::from_iter(
+                thrown_at.filter_map(|frame| program.instruction_start(frame)),
+            ),
+            way_taken: &|site| self.recording.way_taken(&self.channel.shared, site),
+        };
+        let frames = decode(&control.frames, &control.frame_count).into_iter();
+        self.locator
+            .locate(kind, frames, history, || self.scratch.reports())
+    }
+
+    /// Returns the run-time address and the name of each of the C library's allocation functions.
+    pub fn allocators(&self) -> Vec<(u64, &'static str)> {
+        let addresses = self.control().allocators.iter().map(Field::get);
+        addresses.zip(wire::ALLOCATORS).collect()
     }
 
     /// Gives the next run a fresh process, if the server still answers.

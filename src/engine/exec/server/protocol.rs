@@ -11,7 +11,10 @@ use crate::program::{Address, Program};
 pub const PLAN_FD: i32 = 187;
 pub const SHARED_FD: i32 = 188;
 pub const RUNTIME_FD: i32 = 189;
-pub const CONTROL_SIZE: usize = 36 << 10;
+pub const CONTROL_SIZE: usize = 40 << 10;
+const MAX_THROWN_FRAMES: usize = 64;
+/// The functions whose addresses the runtime reports, since programs call them through pointers.
+pub const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "free"];
 pub const MAX_PLACES: usize = 32;
 pub const LATE_INPUT_SIZE: usize = 32 << 10;
 
@@ -85,6 +88,7 @@ pub struct Control {
     pub input_inode: Field,
     pub fuzz_target: Field,
     pub fuzz_initialize: Field,
+    pub fuzz_driver: Field,
     pub panic_entry: Field,
     pub ends_at_fault: Field,
     pub serves_before_main: Field,
@@ -96,6 +100,7 @@ pub struct Control {
     first_guard: Field,
 
     pub loaded: Field,
+    pub allocators: [Field; ALLOCATORS.len()],
     pub event: Field,
     pub status: Field,
     pub notes: Field,
@@ -109,6 +114,9 @@ pub struct Control {
     pub frame_count: Field,
     pub error_number: Field,
     pub frames: [Field; MAX_FRAMES],
+    pub thrown_count: Field,
+    pub thrown_frames: [Field; MAX_THROWN_FRAMES],
+    pub nearest_heap_byte: Field,
     text: [AtomicU8; 128],
 
     last_guard: Field,

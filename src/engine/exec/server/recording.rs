@@ -2,6 +2,8 @@
 //!
 //! Each run resumes after the program's start-up, so what start-up recorded is added to every run.
 
+use std::ops::Range;
+
 use super::protocol::{Field, INTACT};
 use super::shared::{CACHE_LINE, SharedMemory};
 use crate::engine::probe::{
@@ -21,11 +23,17 @@ const UNREACHED: [u64; 2] = [u64::MAX, 0];
 /// The number of slots that are cleared after each run, in turn, whether or not it reached them.
 const SLOTS_CLEARED_PER_RUN: usize = 128;
 
+/// The addresses of AddressSanitizer's shadow of the heap, the libraries and the stack, with or
+/// without its offset. An optimiser moves their computation too far from the checks to be ignored.
+const ASAN_SHADOW: Range<u64> = 0x0a00_0000_0000..0x1000_8000_0000;
+
 type Slot = [Field; 2];
 
 /// Our private copy of what the probes recorded in the last run, and before the server started.
 pub struct ProbeData {
     layout: ProbeLayout,
+    /// The values that only a sanitizer computes. A site that has no others is left out.
+    hidden_values: Range<u64>,
     start_counters: Vec<[u8; CACHE_LINE]>,
     /// Whether each cache line of `start_counters` is all zeros. Most are, and need not be read.
     starts_blank: Vec<bool>,
@@ -41,12 +49,13 @@ pub struct ProbeData {
 }
 
 impl ProbeData {
-    pub fn new(layout: &ProbeLayout, shared: &SharedMemory) -> Self {
+    pub fn new(layout: &ProbeLayout, shared: &SharedMemory, has_asan: bool) -> Self {
         slots(layout, shared).iter().for_each(clear);
         header(shared, GUARD_OFFSET).set(INTACT);
         let zeros = vec![[0; CACHE_LINE]; layout.counters.len() / CACHE_LINE];
         Self {
             layout: layout.clone(),
+            hidden_values: if has_asan { ASAN_SHADOW } else { 0..0 },
             start_counters: zeros.clone(),
             starts_blank: vec![true; zeros.len()],
             start_hash: 0,
@@ -75,6 +84,11 @@ impl ProbeData {
     /// Returns whether the data shows no sign of a wild write.
     pub fn is_intact(&self, shared: &SharedMemory) -> bool {
         header(shared, GUARD_OFFSET).get() == INTACT && self.chunk_size(shared).is_some()
+    }
+
+    /// Returns the index of the way by which the merged site with this id was last approached.
+    pub fn way_taken(&self, shared: &SharedMemory, site: usize) -> Option<usize> {
+        (shared.fields(&self.layout.ways)[site].get() as usize).checked_sub(1)
     }
 
     /// Turns all switches off but for `setting`'s.
@@ -140,7 +154,9 @@ impl ProbeData {
                     false => self.values.push(earlier),
                 }
             }
-            self.values.push(Extremes { site, min, max });
+            if !(self.hidden_values.contains(&min) && self.hidden_values.contains(&max)) {
+                self.values.push(Extremes { site, min, max });
+            }
         });
         self.values.extend(at_start);
     }

@@ -10,6 +10,8 @@ pub struct RunStatus {
     /// The status of the process, as wait(2) gives it.
     pub status: i32,
     pub fault_address: u64,
+    /// An address in the heap block that AddressSanitizer names for the fault, or 0.
+    pub nearest_heap_byte: u64,
     /// The value of `errno` at the fault.
     pub errno: i32,
     /// Whether the program has overwritten the control block. A later fault is still recorded.
@@ -40,6 +42,7 @@ impl RunStatus {
         Self {
             status: control.status.get() as i32,
             fault_address: control.fault_address.get(),
+            nearest_heap_byte: control.nearest_heap_byte.get(),
             errno: control.error_number.get() as i32,
             notes: if is_overwritten { 0 } else { notes },
             unrestorable_call: control.detail_call.get(),

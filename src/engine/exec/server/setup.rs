@@ -11,6 +11,7 @@ use super::protocol::{self as wire, Control, frame};
 use super::shared::SharedMemory;
 use super::snapshot_point::{self, SnapshotPoint};
 use crate::engine::exec::process::confine::ChildSetup;
+use crate::engine::exec::process::harness::LIBFUZZER_DRIVER;
 use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::memory_file::Capture;
 use crate::engine::exec::process::sanitizers::SignalOwner;
@@ -51,8 +52,14 @@ impl ServerSetup<'_> {
     ) -> Result<Child, Error> {
         self.describe(plan, scratch, shared.control())?;
         let mut command = self.launcher.command(scratch, SignalOwner::Engine)?;
-        let mut preload = OsString::from(format!("/proc/self/fd/{}:", wire::RUNTIME_FD));
-        preload.push(self.launcher.variable("LD_PRELOAD").unwrap_or_default());
+        // Only libgcc's unwinder can be led through the copies, so it must come before any other.
+        let unwinder = if self.launcher.has_other_unwinder {
+            " libgcc_s.so.1"
+        } else {
+            ""
+        };
+        let mut preload = OsString::from(format!("/proc/self/fd/{}{unwinder}:", wire::RUNTIME_FD));
+        preload.push(self.launcher.preloaded_libraries());
         // Resolve symbols at start-up, since lazy binding would be repeated in every run.
         command.env("LD_PRELOAD", preload).env("LD_BIND_NOW", "1");
         if let Some(output) = self.output {
@@ -106,7 +113,20 @@ fn describe_entries(launcher: &Launcher, program: &Program, control: &Control) {
             let offset = elf.function_named(name);
             encode(offset.map(|offset| Address { module: 0, offset }))
         };
-        control.fuzz_target.set(function("LLVMFuzzerTestOneInput"));
+        // A program's own main may set up what the target needs, and then call the driver.
+        let main = elf
+            .function_named("main")
+            .map(|offset| Address { module: 0, offset });
+        let has_own_main = main.is_some_and(|main| program.locate(main).is_some());
+        let driver = [function(LIBFUZZER_DRIVER), function("LLVMFuzzerRunDriver")];
+        match driver
+            .into_iter()
+            .find(|&frame| frame != 0)
+            .filter(|_| has_own_main)
+        {
+            Some(driver) => control.fuzz_driver.set(driver),
+            None => control.fuzz_target.set(function("LLVMFuzzerTestOneInput")),
+        }
         (control.fuzz_initialize).set(function("LLVMFuzzerInitialize"));
     }
     let panic_entry = program.panic_entry().filter(|_| launcher.stops_panics);

@@ -45,7 +45,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     order.sort_by_key(|&((_, best), rank)| (Reverse(best.held.accuracy(all)), rank));
 
     let suspect = |((at, Fitted { predicate, held }), _)| {
-        let claim = predicates::describe(predicate, replay.subject);
+        let claim = predicates::describe(predicate, replay.subject, None);
         let (score, runs) = (held.accuracy(all).value(), held.out_of(all));
         let why = format!("{claim} {runs}");
         Suspect::at(replay.subject.program(), at, score, why)

@@ -98,7 +98,11 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, 
         "the crashing run is too long to follow whole, so only its last part is analysed. A cause \
          before that is missed; a shorter input, or more --time, may bring it in",
     );
-    let doubts = [partial, wording::weak_evidence(&features, &ranked)];
+    let doubts = [
+        partial,
+        wording::weak_evidence(&features, &ranked),
+        wording::lack_of_names(crash, &ranked),
+    ];
     let mut doubts = Vec::from_iter(doubts.into_iter().flatten().map(str::to_owned));
     doubts.extend(omissions);
     let runs = features.runs.total() as usize;

@@ -18,11 +18,10 @@ pub fn short_name(line: &SourceLine) -> String {
 
 /// Returns a sentence on what the instruction at `at` has to do with the crash.
 pub fn describe(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> String {
-    let program = crash.subject.program();
-    let own_line = program.line(at);
+    let own_line = crash.line_at(at);
     // The chain may lead through the system's headers, which have no lines, and end there.
     let links = path.chain.iter();
-    let mut lines = links.filter_map(|&(_, to)| program.line(to)).peekable();
+    let mut lines = links.filter_map(|&(_, to)| crash.line_at(to)).peekable();
     let stays_on_line = lines.peek() == own_line.as_ref();
     let to = lines.find(|line| Some(line) != own_line.as_ref());
     let Some((&(link, _), to)) = path.chain.first().zip(to.as_ref().map(short_name)) else {
@@ -45,6 +44,7 @@ pub fn describe(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> Str
         }
         (Link::Called, _) => format!("it calls the code at {to}"),
         (Link::Controlled, _) => format!("it decides that {to} runs"),
+        (Link::Chosen, _) => format!("its test decides which value {to} gets"),
         (Link::Addressed, _) => format!("it gives {to} an address"),
         (_, Part::Makes) => format!("it makes a value that {to} uses"),
         (_, Part::Stores) => format!("it stores a value that {to} reads"),
@@ -67,7 +67,10 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
         let sentence = "this call is part of the recursion that exhausts the stack";
         return (sentence.into(), "makes a call of the recursion".into());
     }
-    let pointer = crash.stack.first().and_then(|&at| program.name_pointer(at));
+    let pointer = crash
+        .faulting_instruction()
+        .filter(|_| crash.handler().is_empty());
+    let pointer = pointer.and_then(|at| program.name_pointer(at));
     let detail = match pointer.filter(|_| crash.kind != FailureKind::FPE) {
         Some(pointer) if traced.slice.is_null => format!(", as {pointer} is NULL"),
         Some(pointer) => format!(", going through {pointer}"),
@@ -79,11 +82,10 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
 
 /// Returns the lines from the instruction at `start` to the fault, each with its role.
 pub fn chain(crash: &TracedCrash<'_>, start: Address, path: &PathToFault) -> Vec<LineRole> {
-    let program = crash.subject.program();
     let mut chain: Vec<LineRole> = Vec::new();
     // Of several steps in a row on one line, only the last is kept.
     let mut add = |at: Address, role: String| {
-        if let Some(line) = program.line(at) {
+        if let Some(line) = crash.line_at(at) {
             chain.pop_if(|last| last.line == line);
             chain.push(LineRole { line, role });
         }
@@ -91,7 +93,7 @@ pub fn chain(crash: &TracedCrash<'_>, start: Address, path: &PathToFault) -> Vec
     let mut here = start;
     for &(link, next) in &path.chain {
         let role = match link {
-            _ if here != start && program.line(here) == program.line(start) => {
+            _ if here != start && crash.line_at(here) == crash.line_at(start) => {
                 "decides what it passes on"
             }
             Link::Copied | Link::Computed if here == start && path.part == Part::Makes => {
@@ -101,6 +103,7 @@ pub fn chain(crash: &TracedCrash<'_>, start: Address, path: &PathToFault) -> Vec
             Link::Addressed => "gives an address",
             Link::Called => "makes the call",
             Link::Controlled => "decides that the next line runs",
+            Link::Chosen => "decides which value the next line gets",
             Link::Freed => "frees the block",
             Link::Allocated => "allocates the block",
             Link::Tested => "tests the next line's value, and lets it pass",
@@ -119,8 +122,7 @@ pub fn chain(crash: &TracedCrash<'_>, start: Address, path: &PathToFault) -> Vec
 pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
     let role = |landmark: &Landmark| {
         let lines: Vec<SourceLine> = (landmark.stack.iter())
-            .flat_map(|&at| crash.subject.program().frames(at))
-            .filter(|line| !line.in_system_header())
+            .flat_map(|&at| crash.subject.program().users_frames(at))
             .collect();
         // A program's malloc wrapper is the same for every block, so its caller is named instead.
         let is_heap = matches!(landmark.kind, Allocated { .. } | Freed);

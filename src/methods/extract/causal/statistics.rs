@@ -108,6 +108,15 @@ impl<'a> LineStatistics<'a> {
         reached.unwrap_or_default()
     }
 
+    /// Returns the runs that entered the block of a line that most passing runs entered.
+    pub fn most_reached(&self, line: usize) -> Tally {
+        let blocks = self.crash.lines[line]
+            .blocks
+            .iter()
+            .map(|block| self.blocks[block]);
+        blocks.max_by_key(|runs| runs.passing).unwrap_or_default()
+    }
+
     /// Returns the best predicate of each of a line's sites and branches, other than "it ran".
     fn predicates(&self, line: usize) -> impl Iterator<Item = Fitted> {
         let (line, all) = (&self.crash.lines[line], self.runs);

@@ -43,7 +43,7 @@ impl<'a> TracedCrash<'a> {
     ) -> Result<Self, SliceError> {
         let cached = cache.and_then(SliceCache::take);
         let slice = cached.unwrap_or_else(|| Slice::of_seed(subject, deadline))?;
-        let mut lines = group_by_line(subject.program(), &slice.instructions);
+        let mut lines = group_by_line(subject, &slice.instructions);
         let distance = |line: &TracedLine| {
             let paths = (line.executed.iter()).flat_map(|&index| &slice.instructions[index].paths);
             paths.fold(f64::INFINITY, |min, path| min.min(path.steps))
@@ -57,6 +57,13 @@ impl<'a> TracedCrash<'a> {
             slice,
             lines,
         })
+    }
+
+    /// Returns the line that an instruction has in this crash.
+    pub fn line_at(&self, address: Address) -> Option<SourceLine> {
+        self.subject
+            .crash()
+            .line_of(self.subject.program(), address)
     }
 
     /// Returns the probes that record all branches and blocks, and the lines' values.
@@ -100,11 +107,12 @@ impl<'a> TracedCrash<'a> {
 }
 
 /// Groups instructions by their line, in the order in which the lines first ran.
-fn group_by_line(program: &Program, executed: &[SlicedInstruction]) -> Vec<TracedLine> {
+fn group_by_line(subject: &Subject, executed: &[SlicedInstruction]) -> Vec<TracedLine> {
+    let program = subject.program();
     let mut positions = HashMap::new();
     let mut lines = Vec::new();
     for (index, &SlicedInstruction { address, .. }) in executed.iter().enumerate() {
-        let Some(source) = program.line(address) else {
+        let Some(source) = subject.crash().line_of(program, address) else {
             continue;
         };
         let position = *positions.entry(source.clone()).or_insert_with(|| {

@@ -5,6 +5,7 @@ use super::features::{Effect, Features, Intervention, LineFeatures};
 use super::model::ScoredLine;
 use super::roles;
 use super::statistics::LineStatistics;
+use super::traced::TracedCrash;
 use crate::methods::corpus::Tally;
 use crate::methods::extract::predicates::{self, Fitted, Predicate};
 use crate::methods::rank::Suspect;
@@ -42,13 +43,15 @@ pub fn suspects(
             ),
         };
         let score = (scored.score() / ranked[0].score()).sqrt();
-        let mut suspect = Suspect::at(program, at, score, role)?;
+        let mut lines = crash.subject.crash().lines_of(program, at).into_iter();
+        let mut suspect = Suspect::new(lines.next()?, score, role);
+        suspect.inlined_at = lines.collect();
         suspect.factors = Some(scored.factors);
         if all.passing > 0 && line.held.separation(all) >= MIN_SEPARATION_SHOWN {
             let condition = match statistics.best_predicate(index) {
                 Some(best) if in_full => plainest_condition(statistics, index, best),
-                Some(best) => unnamed_condition(statistics, best, Vec::new()),
-                None => reach_condition(line.reached, all),
+                Some(best) => unnamed_condition(statistics, best, None, Vec::new()),
+                None => reach_condition(line.reached, statistics.most_reached(index), all),
             };
             let runs = condition.held.out_of(all);
             suspect.why.push(format!("{} {runs}", condition.text));
@@ -86,6 +89,17 @@ pub fn weak_evidence(features: &Features, ranked: &[ScoredLine]) -> Option<&'sta
     }
 }
 
+/// Returns advice if the leading lines come from a build without variables in its debug information.
+pub fn lack_of_names(crash: &TracedCrash<'_>, ranked: &[ScoredLine]) -> Option<&'static str> {
+    let mut leading =
+        (ranked.iter().take(LINES_IN_FULL)).map(|line| crash.first_instruction(line.index).address);
+    let has_names = leading.any(|at| crash.subject.program().has_variables_at(at));
+    (!has_names && !ranked.is_empty()).then_some(
+        "the program has only line tables, so conditions quote the source instead of naming \
+         variables; build it with -g (in Rust, debug = true) to get names",
+    )
+}
+
 /// Chooses, among a line's good predicates that have names in the source, the one with the fewest
 /// mistakes and then the shortest text. If none has names, it describes `best`.
 fn plainest_condition(statistics: &LineStatistics<'_>, line: usize, best: Fitted) -> Condition {
@@ -111,27 +125,40 @@ fn plainest_condition(statistics: &LineStatistics<'_>, line: usize, best: Fitted
     (statistics.good_predicates(line).into_iter())
         .filter_map(named)
         .min_by_key(|condition| (mistakes(condition.held), condition.text.len()))
-        .unwrap_or_else(|| unnamed_condition(statistics, best, name(best).1))
+        .unwrap_or_else(|| {
+            let clause = subject
+                .program()
+                .quote_clause(best.predicate.address(subject.program()));
+            unnamed_condition(statistics, best, clause.as_deref(), name(best).1)
+        })
 }
 
-fn unnamed_condition(statistics: &LineStatistics<'_>, best: Fitted, values: Vec<Bin>) -> Condition {
+fn unnamed_condition(
+    statistics: &LineStatistics<'_>,
+    best: Fitted,
+    clause: Option<&str>,
+    values: Vec<Bin>,
+) -> Condition {
     Condition {
-        text: predicates::describe(best.predicate, statistics.crash.subject),
+        text: predicates::describe(best.predicate, statistics.crash.subject, clause),
         held: best.held,
         total: statistics.runs,
         values,
     }
 }
 
-/// Returns the condition that a line ran.
-fn reach_condition(reached: Tally, all: Tally) -> Condition {
+/// Returns the condition that a block of a line ran, given the runs of its `most` reached block.
+fn reach_condition(reached: Tally, most: Tally, all: Tally) -> Condition {
     let bin = |label: &str, holds, runs| {
         let label = label.to_owned();
         Bin { label, holds, runs }
     };
     let missed = all - reached;
     Condition {
-        text: predicates::REACHED.to_owned(),
+        text: match most.passing > reached.passing {
+            true => "one part of this line ran".to_owned(),
+            false => predicates::REACHED.to_owned(),
+        },
         held: reached,
         total: all,
         values: vec![bin("ran", true, reached), bin("did not run", false, missed)],

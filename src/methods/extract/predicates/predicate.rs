@@ -3,6 +3,7 @@
 use crate::engine::exec::Executor;
 use crate::methods::corpus::Tally;
 use crate::methods::extract::values::{Extreme, Pointers, SiteValues, Threshold};
+use crate::program::{Address, Program};
 
 /// A status flag, as its bit in RFLAGS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,14 @@ pub struct Fitted {
 }
 
 impl Predicate {
+    /// Returns the instruction that the predicate is about.
+    pub fn address(self, program: &Program) -> Address {
+        match self {
+            Self::Value { site, .. } => program.sites()[site as usize].address,
+            Self::Branch { branch, .. } => program.branches()[branch as usize],
+        }
+    }
+
     /// Returns the id of the predicate's site, and its least and greatest value in the last run.
     /// Returns `None` for a branch, or if the site was not reached.
     pub fn extremes(self, run: &Executor<'_>, pointers: Pointers<'_>) -> Option<(u32, [u64; 2])> {

@@ -11,37 +11,43 @@ const MAX_DECIMAL: u64 = 1_000_000;
 /// Values and branches share this wording, so that a line's reasons do not say it twice.
 pub const REACHED: &str = "this code ran";
 
-/// Returns a clause such as "the value stored here was at some point at least 64".
-pub fn describe(predicate: Predicate, subject: &Subject) -> String {
+/// Returns a claim such as "the value stored here was at some point at least 64". If the `source`
+/// of the instruction is given, the claim quotes that.
+pub fn describe(predicate: Predicate, subject: &Subject, source: Option<&str>) -> String {
     let (program, pointers) = (subject.program(), Pointers::new(subject));
     match predicate {
         Predicate::Value { site, test } => {
-            word_value(test, program.sites()[site as usize], pointers)
+            let place = source.map_or("here".to_owned(), |source| format!("in `{source}`"));
+            word_value(test, program.sites()[site as usize], &place, pointers)
         }
-        Predicate::Branch { branch, test } => {
-            let address = program.branches()[branch as usize];
-            word_branch(test, |taken| destination(program, address, taken))
+        Predicate::Branch { test, .. } => {
+            let name = source.map_or("this branch".to_owned(), |source| {
+                format!("the test `{source}`")
+            });
+            word_branch(test, &name, |taken| {
+                destination(program, predicate.address(program), taken)
+            })
         }
     }
 }
 
 /// Whether a jump means true or false is the compiler's choice, so a direction is named by its
 /// line.
-fn word_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> String {
+fn word_branch(test: BranchTest, name: &str, destination: impl Fn(bool) -> Option<u32>) -> String {
     let (taken, always) = match test {
         BranchTest::Reached => return REACHED.to_owned(),
-        BranchTest::OneWay => return "this branch never changed direction".to_owned(),
-        BranchTest::BothWays => return "this branch went both ways".to_owned(),
+        BranchTest::OneWay => return format!("{name} never changed direction"),
+        BranchTest::BothWays => return format!("{name} went both ways"),
         BranchTest::Went { taken } => (taken, false),
         BranchTest::WentOnly { taken } => (taken, true),
     };
     let when = if always { "always" } else { "at some point" };
     match (destination(taken), destination(!taken)) {
         (Some(line), other) if other != Some(line) => {
-            format!("this branch {when} led to line {line}")
+            format!("{name} {when} led to line {line}")
         }
-        (None, Some(line)) => format!("this branch {when} turned away from line {line}"),
-        _ => format!("this branch {when} went one particular way"),
+        (None, Some(line)) => format!("{name} {when} turned away from line {line}"),
+        _ => format!("{name} {when} went one particular way"),
     }
 }
 
@@ -57,11 +63,11 @@ pub(super) fn destination(program: &Program, branch: Address, taken: bool) -> Op
     (to.function == from.function && to.line != from.line).then_some(to.line)
 }
 
-fn word_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
+fn word_value(test: ValueTest, site: Site, place: &str, pointers: Pointers<'_>) -> String {
     let subject = match site.kind {
-        SiteKind::Store => "the value stored here",
-        SiteKind::Compared => "the value compared here",
-        SiteKind::Register(_) | SiteKind::Flags => "a value used here",
+        SiteKind::Store => format!("the value stored {place}"),
+        SiteKind::Compared => format!("the value compared {place}"),
+        SiteKind::Register(_) | SiteKind::Flags => format!("a value used {place}"),
     };
     let (extreme, threshold) = match test {
         ValueTest::Reached => return REACHED.to_owned(),
@@ -69,7 +75,7 @@ fn word_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
             return format!("{subject} was an address");
         }
         ValueTest::Equal(value) => return format!("{subject} was {}", number(value, site.width)),
-        ValueTest::Flag(flag) => return format!("a test here {}", word_flag(flag)),
+        ValueTest::Flag(flag) => return format!("a test {place} {}", word_flag(flag)),
         ValueTest::Threshold(extreme, threshold) => (extreme, threshold),
     };
     let bound = word_bound(threshold, site.width, pointers);

@@ -5,7 +5,7 @@ use nix::libc::{MAP_ANONYMOUS, SEEK_CUR, SEEK_SET};
 
 use super::{InputTaintTracker, StreamPosition};
 use crate::trace::Node;
-use crate::trace::library::{FREES, TracedCall};
+use crate::trace::library::TracedCall;
 use crate::trace::shadow::LONGEST_RANGE;
 
 /// A buffer that a call has filled from a stream: its address, its size and the stream's position.
@@ -159,9 +159,9 @@ impl InputTaintTracker<'_> {
                 self.add_taint(node, StreamPosition::UNKNOWN, 0, true);
                 return None;
             }
-            "malloc" | "calloc" | "realloc" | "strdup" | "strndup" | "Znwm" | "Znam" | "mmap" => {}
+            "malloc" | "calloc" | "realloc" | "strdup" | "strndup" | "new" | "mmap" => {}
             "memset" if second as u8 == 0 => {}
-            name if FREES.contains(&name) => {}
+            "free" | "delete" => {}
             // An unmodelled function's result may depend on any memory that its pointers reach.
             _ if has_pointer_arguments => {
                 self.add_taint(node, StreamPosition::UNKNOWN, 0, false);

@@ -48,7 +48,7 @@ fn arity_if_shallow(name: &str) -> Option<usize> {
         "errno_location localeconv clock ctype_b_loc ctype_tolower_loc ctype_toupper_loc getpid \
          rand floor ceil pow fmod log sqrt",
         "strlen strdup time getenv srand sysconf tolower toupper frexp ldexp malloc_usable_size \
-         pthread_mutex_lock pthread_mutex_unlock Znwm Znam",
+         pthread_mutex_lock pthread_mutex_unlock new",
         "strcmp strcpy strchr strrchr strstr strspn strcspn strpbrk strtod strcasecmp gettimeofday \
          clock_gettime pthread_mutex_init",
         "strtol strtoul",
