@@ -24,6 +24,7 @@ const LISTS: &[(&str, &[(&str, &str)])] = &[
     ("ENVIRONMENT", &[
         ("RCABENCH_CACHE", "The folder for targets' sources and builds."),
         ("XDG_CACHE_HOME, HOME", "Where the cache is without RCABENCH_CACHE; see FILES."),
+        ("RCABENCH_PRELOAD", "Libraries to preload into the program, as for LD_PRELOAD."),
         ("RCABENCH_CRATES_MIRROR", "A registry's download URL, from which targets' crates come."),
         ("RCABENCH_DEBIAN_MIRROR", "The URL of the Debian mirror that targets' sources come from."),
         ("CARGO_HOME, http_proxy, https_proxy, no_proxy", "Where cargo's configuration and cache are, and the proxies through which sources are fetched."),

@@ -13,9 +13,9 @@ use crate::program::{Address, Flow, HandlerStyle, Program, SourceLine};
 pub struct Attribution {
     /// The stack as it was unwound.
     pub unwound: Vec<Address>,
-    /// The instruction that the first frame of the crash stands for. It is that frame itself,
-    /// unless it was merged and the frame is the way that led to it.
-    pub site: Address,
+    /// The instruction that each frame of the crash stands for. It is that frame itself, unless it
+    /// was merged and the frame is the way that led to it.
+    pub sites: Vec<Address>,
     /// The lines in the program's failure handlers, innermost first.
     pub handler: Vec<SourceLine>,
     /// The number of lines of the first frame that are left out, as they belong to inlined handlers.
@@ -62,7 +62,7 @@ impl<'a> Attributor<'a> {
             stack = history.thrown_at;
             self.leave_handlers(&mut stack, &mut handler, &mut checked_at);
         }
-        let site = stack[0];
+        let (site, sites) = (stack[0], stack.to_vec());
         let stack = Vec::from_iter(stack.iter().map(|&frame| self.way_to(frame, history)));
         let mut inlined_lines = 0;
         if checked_at.is_none() && program.fails_on_purpose(site) {
@@ -73,7 +73,7 @@ impl<'a> Attributor<'a> {
         if stack != crash.stack || inlined_lines > 0 {
             crash.attribution = Some(Box::new(Attribution {
                 unwound: std::mem::replace(&mut crash.stack, stack),
-                site,
+                sites,
                 handler,
                 inlined_lines,
                 checked_at,

@@ -100,13 +100,21 @@ impl Crash {
     /// through which it was inlined. A handler's code has the line that called it, if it was
     /// inlined, and otherwise none.
     pub fn lines_of(&self, program: &Program, address: Address) -> Vec<SourceLine> {
-        let (address, skipped) = match &self.attribution {
-            Some(moved) if moved.site == address => (self.stack[0], moved.inlined_lines),
-            _ if program.line(address).is_none() => return Vec::new(),
-            _ => (address, 0),
+        let lines = match self.frames_of_site(program, address) {
+            Some(lines) => lines,
+            None if program.line(address).is_none() => Vec::new(),
+            None => program.frames(address),
         };
-        let lines = program.frames(address).into_iter().skip(skipped);
-        (lines.skip_while(|line| line.in_system_header() || self.is_in_handler(line))).collect()
+        let is_skipped = |line: &SourceLine| line.in_system_header() || self.is_in_handler(line);
+        lines.into_iter().skip_while(is_skipped).collect()
+    }
+
+    /// Returns the true lines of an instruction on the stack, if the stack was attributed anew.
+    pub fn frames_of_site(&self, program: &Program, site: Address) -> Option<Vec<SourceLine>> {
+        let moved = self.attribution.as_ref()?;
+        let depth = moved.sites.iter().position(|&own| own == site)?;
+        let skipped = if depth == 0 { moved.inlined_lines } else { 0 };
+        Some(program.frames(self.stack[depth]).split_off(skipped))
     }
 
     /// Returns the first of [`Self::lines_of`].

@@ -207,6 +207,11 @@ impl Program {
             .filter(|line| line.line != 0)
     }
 
+    /// Returns whether the compiler has given an instruction line 0, and so no line.
+    pub fn has_line_zero(&self, address: Address) -> bool {
+        (self.locate(address)).is_some_and(|(module, index)| module.has_line_zero(index))
+    }
+
     /// Returns the program's own conditional branches. A branch's index is its id.
     pub fn branches(&self) -> &[Address] {
         &self.branches

@@ -16,7 +16,7 @@ const QUOTE_WIDTH: usize = 110;
 pub struct TextReport<'a> {
     explanation: &'a Explanation,
     place: Option<SourceLine>,
-    callers: &'a [SourceLine],
+    callers: Vec<&'a SourceLine>,
     shown: &'a [RankedLine],
     pub sources: Sources,
 }
@@ -25,7 +25,8 @@ impl<'a> TextReport<'a> {
     pub fn new(explanation: &'a Explanation, top: usize) -> Self {
         let (place, stack) = (explanation.crash.place(), &explanation.crash.stack);
         let crash_frame = stack.iter().position(|frame| Some(frame) == place.as_ref());
-        let callers = &stack[crash_frame.map_or(0, |index| index + 1)..];
+        let callers = stack[crash_frame.map_or(0, |index| index + 1)..].iter();
+        let callers = Vec::from_iter(callers.filter(|caller| !caller.in_system_header()));
         let shown = top_ranked(explanation, top);
         let chain = shown.iter().take(1).flat_map(|first| &first.suspect.chain);
         let roles = explanation.evidence.landmarks.iter().chain(chain);
@@ -34,7 +35,7 @@ impl<'a> TextReport<'a> {
             .chain(explanation.crash.handler.last())
             .chain(&other_crashes)
             .chain(roles.map(|role| &role.line))
-            .chain(callers.iter().take(CALLERS_SHOWN))
+            .chain(callers.iter().copied().take(CALLERS_SHOWN))
             .chain(shown.iter().map(|location| &location.suspect.line));
         Self {
             sources: Sources::read(mentioned),

@@ -110,24 +110,17 @@ fn move_fault(moved: &Attribution, builder: &mut GraphBuilder<'_>) -> Option<Nod
         let id = all.iter().position(|facts| facts.address == address)? as u32;
         (1..graph.end()).rfind(|&node| graph.instruction(node) == id)
     };
-    let site = last_run(moved.site)?;
+    let (program, site) = (builder.instructions.program, last_run(moved.sites[0])?);
     let test = moved
         .checked_at
         .and_then(|failed| graph.controller(last_run(failed)?));
     // The code between a merged site and the test that led to it has the lines of another test.
-    let is_merged = !builder
-        .instructions
-        .program
-        .lines_standing_for(moved.site)
-        .is_empty();
-    let is_deliberate = builder.instructions.program.fails_on_purpose(moved.site);
-    let decided = graph
-        .controller(site)
-        .filter(|_| is_merged && is_deliberate);
+    let is_merged = program.fails_on_purpose(moved.sites[0])
+        && !program.lines_standing_for(moved.sites[0]).is_empty();
+    let last_relevant = graph.controller(site).filter(|_| is_merged).unwrap_or(site);
     for facts in &mut builder.instructions.all {
-        let is_early =
-            |first: &Node| *first <= decided.unwrap_or(site) || facts.address == moved.site;
-        facts.first_run = facts.first_run.filter(is_early);
+        let is_kept = |first: &Node| *first <= last_relevant || facts.address == moved.sites[0];
+        facts.first_run = facts.first_run.filter(is_kept);
     }
     Some(test.map_or(site, |test| builder.add_failed_check(site, test)))
 }

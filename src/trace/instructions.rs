@@ -125,8 +125,22 @@ impl<'a> InstructionTable<'a> {
             _ => false,
         };
         let opening_line = has_prologue.then(|| self.line_id(function));
+        let mut written_in_block = 0;
         for operation in block {
             let mut facts = self.describe(operation, function);
+            // clang gives line 0 to the moves by which it spills a value and reloads it.
+            let is_spill = operation.stores > 0 && facts.operands & written_in_block != 0;
+            facts.is_transparent |= (is_spill || operation.loads > 0)
+                && facts.link == Link::Copied
+                && operation.summary.flow == Flow::Next
+                && matches!(
+                    operation.instruction.memory_base(),
+                    Register::RBP | Register::RSP
+                )
+                && operation.instruction.memory_index() == Register::None
+                && operation.loads.max(operation.stores) <= 8
+                && self.program.has_line_zero(operation.address);
+            written_in_block |= facts.writes;
             facts.in_prologue = opening_line == Some(facts.class.line);
             facts.is_transparent |= facts.in_prologue
                 && facts.link == Link::Copied

@@ -98,17 +98,17 @@ impl Trace {
     /// Returns the user's lines of a node: its own, then the calls through which it was inlined.
     pub fn lines(&self, node: Node) -> Vec<SourceLine> {
         // An optimiser may merge several lines' accesses, but not their sanitizer reports.
-        let crash = self.outcome.crash().filter(|_| node == self.end.node);
-        let mut lines = match crash.filter(|crash| !crash.stack.is_empty()) {
-            Some(crash) => {
-                let skipped = crash
-                    .attribution
-                    .as_ref()
-                    .map_or(0, |moved| moved.inlined_lines);
-                self.program.frames(crash.stack[0]).split_off(skipped)
-            }
-            None => self.program.frames(self.address(node)),
-        };
+        let (crash, address) = (self.outcome.crash(), self.address(node));
+        let reported = crash.filter(|_| node == self.end.node).and_then(|crash| {
+            let sites = crash
+                .attribution
+                .as_ref()
+                .map_or(&crash.stack, |moved| &moved.sites);
+            sites.first().copied()
+        });
+        let address = reported.unwrap_or(address);
+        let attributed = crash.and_then(|crash| crash.frames_of_site(&self.program, address));
+        let mut lines = attributed.unwrap_or_else(|| self.program.frames(address));
         lines.retain(|line| !line.in_system_header());
         lines
     }

@@ -10,6 +10,7 @@ mod kernels;
 mod languages;
 mod libraries;
 mod processes;
+mod real_builds;
 mod scribbles;
 mod surroundings;
 

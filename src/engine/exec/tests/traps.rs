@@ -113,6 +113,12 @@ macro_rules! with_both_compilers {
             fn clang() {
                 $test("clang");
             }
+
+            #[test]
+            #[ignore = "needs clang 22, the newest in Debian"]
+            fn newest_clang() {
+                $test("clang-22");
+            }
         }
     )*};
 }
@@ -133,7 +139,7 @@ with_both_compilers! {
 }
 
 #[test]
-#[ignore = "needs g++ and clang++"]
+#[ignore = "needs g++, clang++, and clang 22 with libc++"]
 fn exceptions() {
     let variants: &[&[&str]] = &[
         &[],
@@ -144,6 +150,20 @@ fn exceptions() {
     for compiler in ["g++", "clang++"] {
         check(compiler, "throw.cc", variants, true);
     }
+    const LIBCXX: &str = "-stdlib=libc++";
+    let linked_in = [
+        LIBCXX,
+        "-static-libstdc++",
+        "-rtlib=compiler-rt",
+        "-unwindlib=libunwind",
+        "-static-libgcc",
+    ];
+    check(
+        "clang++-22",
+        "throw.cc",
+        &[&[LIBCXX], &[LIBCXX, ASAN], &linked_in],
+        true,
+    );
 }
 
 fn routines(compiler: &str, file: &str, is_all_probed: bool) {

@@ -1,0 +1,70 @@
+/* A program that fails through handlers of its own. The input's first letter picks the failure. */
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Optimised builds are tested with the handlers inlined too. */
+#ifndef HANDLER
+#define HANDLER __attribute__((noinline))
+#endif
+
+__attribute__((noinline)) static void leave(int code) {
+  if (code != 0) abort();
+  exit(code);
+}
+
+__attribute__((noinline, noreturn)) static void report(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vfprintf(stderr, format, arguments);
+  va_end(arguments);
+  leave(3);
+  for (;;) {}
+}
+
+HANDLER static void die(const char *message) {
+  fputs(message, stderr);
+  abort();
+}
+
+HANDLER static void require(int condition, const char *message) {
+  if (!condition) {
+    fputs(message, stderr);
+    abort();
+  }
+}
+
+__attribute__((noinline)) static void crash_on_purpose(void) { *(volatile int *)16 = 1; }
+
+/* These two are no handlers: one has a test of its own, and the other does work. */
+__attribute__((noinline)) static void finish(int status, int size) {
+  assert(size < 100); /* own test */
+  exit(status);
+}
+
+__attribute__((noinline)) static int share(int total, int parts) {
+  if (!parts) abort(); /* works */
+  return total / parts;
+}
+
+int main(void) {
+  int kind = getchar(), size = getchar();
+  if (size > 'x')
+    size += 100; /* cause */
+  if (kind == 'a' && size > 200) report("%d is large\n", size); /* a */
+  if (kind == 'b' && size > 210) report("%d is huge\n", size); /* b */
+  if (kind == 'c' && size > 200) die("large\n"); /* c */
+  if (kind == 'd' && size > 210) die("huge\n"); /* d */
+  if (kind == 'e') require(size <= 200, "large\n"); /* e */
+  putchar('.');
+  if (kind == 'f') require(size <= 210, "huge\n"); /* f */
+  putchar('.');
+  if (kind == 'g' && size > 200) crash_on_purpose(); /* g */
+  if (kind == 'h') finish(0, size);
+  if (kind == 'i') printf("%d %d\n", share(size, size - 222), share(7, size));
+  if (kind == 'j') finish(size, 0);
+  if (kind == 'k') crash_on_purpose();
+  if (kind == 'l') leave(size & 0x100);
+  return 0;
+}
