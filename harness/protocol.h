@@ -75,7 +75,7 @@ struct control {
 
   /* Set by the runtime. */
   uint64_t loaded;
-  uint64_t allocators[4]; /* The addresses of malloc, calloc, realloc and free. */
+  uint64_t allocators[5]; /* The addresses of malloc, calloc, realloc, aligned_alloc and free. */
   uint64_t event, status, notes, detail_call;
   uint64_t ending; /* The event that a child leaves for the server to post, with `status`. */
   uint64_t child_cpu_ns; /* The clock of the process that runs inputs, as a run begins. */

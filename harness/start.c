@@ -139,7 +139,7 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   if (shared < 0) return;
   control = (struct control *)shared;
   control->loaded = true;
-  const void *allocators[] = {(void *)malloc, (void *)calloc, (void *)realloc, (void *)free};
+  const void *allocators[] = {(void *)malloc, (void *)calloc, (void *)realloc, (void *)aligned_alloc, (void *)free};
   memcpy(control->allocators, allocators, sizeof allocators);
   settings = *control;
   shared = SYS(mmap, ASIDE(ASIDE_DATA), settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);

@@ -88,21 +88,30 @@ static struct throw_site {
 } throws[REMEMBERED_THROWS];
 static unsigned next_throw, latest_throw;
 
-/* Returns whether `raised` is `first` itself, or what std::rethrow_exception has made from it. That
- * has a class that ends in 1, and a pointer to the first one's object among the fields before it. */
+/* Returns whether std::rethrow_exception has made this header, for an object that has its own. */
+static bool is_dependent(const struct exception *raised) { return (raised->class & 0xff) == 1; }
+
+/* Returns whether `raised` is `first`, or depends on it. A dependent exception has a pointer to the
+ * first one's object among the fields before its header. */
 static bool continues(const struct exception *raised, const struct exception *first) {
   enum { FIELDS_BEFORE = 12 };
-  if ((raised->class & 0xff) != 1) return raised == first;
+  if (!is_dependent(raised)) return raised == first;
   for (int field = 1; first && field <= FIELDS_BEFORE; field++)
     if (((const void *const *)raised)[-field] == first + 1) return true;
   return false;
 }
 
-static void remember_throw(const struct exception *raised) {
-  /* The unwinder's fields are blank until it has found a handler for the exception. */
-  const bool is_new = (raised->class & 0xff) != 1 && !raised->unwinder[1];
+/* Returns the slot of an exception, or REMEMBERED_THROWS if it has none. */
+static unsigned slot_of(const struct exception *raised) {
   unsigned slot = 0;
   while (slot < REMEMBERED_THROWS && !continues(raised, throws[slot].exception)) slot++;
+  return slot;
+}
+
+static void remember_throw(const struct exception *raised) {
+  /* The unwinder's fields are blank until it has found a handler for the exception. */
+  const bool is_new = !is_dependent(raised) && !raised->unwinder[1];
+  unsigned slot = slot_of(raised);
   const bool is_known = slot < REMEMBERED_THROWS;
   if (!is_known) slot = next_throw++ % REMEMBERED_THROWS;
   latest_throw = slot;
@@ -118,6 +127,14 @@ static int raise_exception(struct exception *raised) {
   return REAL(int, RaiseException, void *)(raised);
 }
 
+/* A destructor that has just run may have thrown and caught an exception of its own. */
+static void resume(struct exception *raised) {
+  unwind_prepare();
+  const unsigned slot = slot_of(raised);
+  if (slot < REMEMBERED_THROWS) latest_throw = slot;
+  REAL(void, Resume, void *)(raised);
+}
+
 void unwind_report_throw(void) {
   const struct throw_site *site = &throws[latest_throw % REMEMBERED_THROWS];
   control->thrown_count = site->count;
@@ -129,6 +146,7 @@ void unwind_fill_hooks(void **hooks) {
   hooks[INDEX_Find_FDE] = (void *)find_fde;
   hooks[INDEX_SetIP] = (void *)set_ip;
   hooks[INDEX_RaiseException] = (void *)raise_exception;
+  hooks[INDEX_Resume] = (void *)resume;
 }
 
 EXPORTED void *_Unwind_Find_FDE(void *pc, void *bases) { return find_fde(pc, bases); }
@@ -136,3 +154,5 @@ EXPORTED void *_Unwind_Find_FDE(void *pc, void *bases) { return find_fde(pc, bas
 EXPORTED void _Unwind_SetIP(void *context, uintptr_t ip) { set_ip(context, ip); }
 
 EXPORTED int _Unwind_RaiseException(void *raised) { return raise_exception(raised); }
+
+EXPORTED void _Unwind_Resume(void *raised) { resume(raised); }

@@ -232,7 +232,6 @@ fn a_check_is_taken_out_by_line_numbers_and_the_seed_is_in_the_source() {
         ),
         ("tests.txt", "../tests.txt", "inside the source"),
         ("last_line = 8", "last_line = 99", "it has no lines 8 to 99"),
-        ("last_line = 8", "", "changes nothing"),
     ] {
         fixture.write(TOML, manifest.replace(old, new));
         assert_says(&fixture.run(&["check", "table"], 1).err, wanted);

@@ -88,8 +88,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("From the source before the fix, the fix and a crash", "rcabench target new parser_overflow --source parser --fix fix.diff -i crash \\\n  --build 'make CC=\"$CC\" CFLAGS=\"$CFLAGS\"' -- ./parser @@"),
     ]),
     ("target mine", &[
-        ("An ordinary CMake, autoconf or make project", "rcabench --targets-dir mined target mine parser --inputs 'tests/crashes/*' \\\n  -- ./parser @@"),
-        ("With your own build, until 20 crashes are confirmed", "rcabench --targets-dir mined target mine parser --inputs '*.json' --limit 20 \\\n  --build '$CC $CFLAGS src/*.c -o parser' -- ./parser @@"),
+        ("An ordinary CMake, autoconf or make project", "rcabench target mine parser --targets-dir mined --inputs 'tests/crashes/*' \\\n  -- ./parser @@"),
+        ("With your own build, until 20 crashes are confirmed", "rcabench target mine parser --targets-dir mined --inputs '*.json' \\\n  --limit 20 --build '$CC $CFLAGS src/*.c -o parser' -- ./parser @@"),
     ]),
     ("method", &[
         ("See what --da and --fe can name", "rcabench method list"),

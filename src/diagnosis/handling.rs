@@ -73,7 +73,10 @@ impl LastHandling {
                 distance,
             });
         };
-        let mut compared = trace.operands(check).map(|from| trace.instruction(from));
+        // A branch takes the flags as its operand, and a conditional move is chosen by them.
+        let inputs =
+            (trace.edges(check)).filter(|(_, link)| link.carries_value() || *link == Link::Chosen);
+        let mut compared = inputs.map(|(from, _)| trace.instruction(from));
         Some(Self {
             act: Handling::Checked,
             nodes: vec![check],

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::{Crash, FailureKind};
-use crate::program::{Address, Flow, HandlerStyle, Program, SourceLine};
+use crate::program::{Address, HandlerStyle, Program, SourceLine};
 
 /// How a crash's stack differs from the one that was unwound.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct FaultHistory<'a> {
 /// Attributes the crashes of one program, and caches what it finds out about each instruction.
 pub struct Attributor<'a> {
     program: &'a Program,
-    styles: HashMap<Address, Option<HandlerStyle>>,
+    styles: HashMap<(Address, Address), Option<HandlerStyle>>,
     ways: HashMap<Address, Vec<Address>>,
     inlined: HashMap<(Address, Address), usize>,
 }
@@ -56,19 +56,21 @@ impl<'a> Attributor<'a> {
         let (program, mut stack) = (self.program, &crash.stack[..]);
         let (mut handler, mut checked_at) = (Vec::new(), None);
         // The handler of `std::terminate` may come first, and then one that throws.
-        self.leave_handlers(&mut stack, &mut handler, &mut checked_at);
+        self.skip_handler_frames(&mut stack, &mut handler, &mut checked_at);
         let is_rethrown = crash.kind == FailureKind::ABRT && self.rethrows(stack[0]);
         if is_rethrown && !history.thrown_at.is_empty() {
             stack = history.thrown_at;
-            self.leave_handlers(&mut stack, &mut handler, &mut checked_at);
+            self.skip_handler_frames(&mut stack, &mut handler, &mut checked_at);
         }
         let (site, sites) = (stack[0], stack.to_vec());
         let stack = Vec::from_iter(stack.iter().map(|&frame| self.way_to(frame, history)));
         let mut inlined_lines = 0;
         if checked_at.is_none() && program.fails_on_purpose(site) {
-            let (own, blamed) = (self.inlined(site, site), self.inlined(site, stack[0]));
-            handler.extend(own.into_iter().filter(|line| !line.in_system_header()));
-            inlined_lines = blamed.len();
+            // The lines of a way may end in a helper that only computes the condition. It is left
+            // out of the place, but only the functions around the site itself are handlers.
+            inlined_lines = self.inlined_handler_lines(site, stack[0]).len();
+            let around_site = self.inlined_handler_lines(site, site).into_iter();
+            handler.extend(around_site.filter(|line| !line.in_system_header()));
         }
         if stack != crash.stack || inlined_lines > 0 {
             crash.attribution = Some(Box::new(Attribution {
@@ -83,7 +85,7 @@ impl<'a> Attributor<'a> {
 
     /// Moves the lines of the innermost frames of `stack` to `handler`, as far as they are in
     /// handlers that the user's code has called.
-    fn leave_handlers(
+    fn skip_handler_frames(
         &mut self,
         stack: &mut &[Address],
         handler: &mut Vec<SourceLine>,
@@ -93,21 +95,16 @@ impl<'a> Attributor<'a> {
         if !program.fails_on_purpose(frames[0]) {
             return;
         }
-        // A signal handler's frame is followed by whatever the signal has interrupted.
-        let is_call = |at| {
-            program
-                .locate(at)
-                .is_some_and(|(module, index)| module.code[index].flow == Flow::Call)
-        };
-        for (depth, &frame) in frames.iter().enumerate() {
-            let style = *(self.styles.entry(frame)).or_insert_with(|| program.handler_style(frame));
+        for (depth, &[frame, call]) in frames.array_windows().enumerate() {
+            let style = self.styles.entry((frame, call));
+            let style = *style.or_insert_with(|| program.handler_style(frame, call));
             let callers = &frames[depth + 1..];
             let has_user = || {
-                callers
-                    .iter()
-                    .any(|&call| !program.users_frames(call).is_empty())
+                (callers.iter()).any(|&call| {
+                    program.has_line_zero(call) || !program.users_frames(call).is_empty()
+                })
             };
-            if checked_at.is_some() || style.is_none() || !has_user() || !is_call(callers[0]) {
+            if checked_at.is_some() || style.is_none() || !has_user() {
                 return;
             }
             // Frames of the standard library stay, unless the user's handler has called them.
@@ -141,7 +138,7 @@ impl<'a> Attributor<'a> {
     /// Returns the instruction that has the true line of a frame.
     fn way_to(&mut self, site: Address, history: FaultHistory<'_>) -> Address {
         let program = self.program;
-        let ways = (self.ways.entry(site)).or_insert_with(|| program.lines_standing_for(site));
+        let ways = (self.ways.entry(site)).or_insert_with(|| program.stand_ins_for(site));
         let taken = match ways.len() {
             0 | 1 => Some(0),
             _ => (program
@@ -154,7 +151,7 @@ impl<'a> Attributor<'a> {
     }
 
     /// Returns the innermost lines of `blamed`, up to the last in an inlined handler of the user's.
-    fn inlined(&mut self, site: Address, blamed: Address) -> Vec<SourceLine> {
+    fn inlined_handler_lines(&mut self, site: Address, blamed: Address) -> Vec<SourceLine> {
         let program = self.program;
         let count = self.inlined.entry((site, blamed));
         let count = *count.or_insert_with(|| program.inlined_handlers(site, blamed));

@@ -81,7 +81,7 @@ impl Crash {
         let skipped = self
             .attribution
             .as_ref()
-            .map_or(0, |moved| moved.inlined_lines);
+            .map_or(0, |attribution| attribution.inlined_lines);
         (self.stack.iter().flat_map(|&frame| program.frames(frame))).skip(skipped)
     }
 
@@ -89,7 +89,7 @@ impl Crash {
     pub fn handler(&self) -> &[SourceLine] {
         self.attribution
             .as_ref()
-            .map_or(&[], |moved| &moved.handler)
+            .map_or(&[], |attribution| &attribution.handler)
     }
 
     pub fn is_in_handler(&self, line: &SourceLine) -> bool {
@@ -111,9 +111,13 @@ impl Crash {
 
     /// Returns the true lines of an instruction on the stack, if the stack was attributed anew.
     pub fn frames_of_site(&self, program: &Program, site: Address) -> Option<Vec<SourceLine>> {
-        let moved = self.attribution.as_ref()?;
-        let depth = moved.sites.iter().position(|&own| own == site)?;
-        let skipped = if depth == 0 { moved.inlined_lines } else { 0 };
+        let attribution = self.attribution.as_ref()?;
+        let depth = attribution.sites.iter().position(|&own| own == site)?;
+        let skipped = if depth == 0 {
+            attribution.inlined_lines
+        } else {
+            0
+        };
         Some(program.frames(self.stack[depth]).split_off(skipped))
     }
 
@@ -129,7 +133,7 @@ impl Crash {
     pub fn unwound(&self) -> &[Address] {
         self.attribution
             .as_ref()
-            .map_or(&self.stack, |moved| &moved.unwound)
+            .map_or(&self.stack, |attribution| &attribution.unwound)
     }
 
     /// Returns the innermost instruction of the user's code that was running.
@@ -140,8 +144,8 @@ impl Crash {
     /// Returns the crash as an observer sees it who has only the stack.
     pub fn as_unwound(&self, program: &Program) -> Self {
         let mut crash = self.clone();
-        if let Some(moved) = crash.attribution.take() {
-            crash.stack = moved.unwound;
+        if let Some(attribution) = crash.attribution.take() {
+            crash.stack = attribution.unwound;
             let place = crash.lines(program).find(|line| !line.in_system_header());
             crash.place = place;
         }

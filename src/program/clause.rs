@@ -21,8 +21,20 @@ impl Program {
         (module.all_frames(at).first() == Some(&line)).then_some(())?;
         let file = Some(paths::from_lossy(&line.file)).filter(|file| file.is_file())?;
         let source = text::read(&file, text::GENERATED_MIB).ok()?;
-        let source = source.lines().nth(line.line as usize - 1)?;
-        clause_around(source, module.column(at)? as usize - 1).map(str::to_owned)
+        let lines = Vec::from_iter(source.lines().take(line.line as usize));
+        let (own, earlier) = lines
+            .split_last()
+            .filter(|_| lines.len() == line.line as usize)?;
+        let clause = clause_around(own, module.column(at)? as usize - 1)?;
+        // A clause at the start of its line may be the rest of an expression on the line before.
+        let previous = earlier.last().map_or("", |previous| previous.trim_end());
+        let is_continued = previous.ends_with(['+', '-', '*', '%', '^', '<', '>', '=', '.'])
+            || previous.ends_with(" &")
+            || previous.ends_with(" |")
+            || previous.ends_with(" /")
+            || clause.starts_with(['+', '/', '%', '^', '<', '>', '=', '.', '|'])
+            || clause.starts_with("- ");
+        (!is_continued || !own.trim_start().starts_with(clause)).then(|| clause.to_owned())
     }
 }
 
@@ -38,12 +50,18 @@ fn clause_around(line: &str, column: usize) -> Option<&str> {
         depth = depth.or((at >= column).then_some(outer.len()));
         let next = bytes.peek().map(|&(_, next)| next);
         let separator_bytes = match (quote, byte) {
-            (Some(_), b'\\') => bytes.next().map_or(0, |_| 0),
+            (Some(_), b'\\') => {
+                bytes.next();
+                0
+            }
             (Some(open), _) => {
                 quote = quote.filter(|_| byte != open);
                 0
             }
-            (None, b'"' | b'\'') => quote.replace(byte).map_or(0, |_| 0),
+            (None, b'"' | b'\'') => {
+                quote = Some(byte);
+                0
+            }
             (None, b'(' | b'[') => {
                 outer.push(std::mem::replace(&mut start, at + 1));
                 0
@@ -54,7 +72,10 @@ fn clause_around(line: &str, column: usize) -> Option<&str> {
                 // The statement that follows the head of an `if` or a loop starts a new clause.
                 usize::from(starts_with_keyword(&line[start..]))
             }
-            (None, b'&' | b'|') if next == Some(byte) => bytes.next().map_or(0, |_| 2),
+            (None, b'&' | b'|') if next == Some(byte) => {
+                bytes.next();
+                2
+            }
             (None, b';' | b',' | b'?' | b'{' | b'}') => 1,
             (None, b':') if line[..at].ends_with(' ') => 1,
             _ => 0,

@@ -59,7 +59,8 @@ enum Transfer {
 impl EndingTable {
     /// Analyses `code`. `imported` has the endings of the functions of the libraries that it uses.
     pub fn new(elf: &Elf, code: &Disassembly, imported: &HashMap<String, Endings>) -> Self {
-        let transfers = TransferFinder::new(elf, code, imported).find_all();
+        let mut finder = TransferFinder::new(elf, code, imported);
+        let transfers = Vec::from_iter((0..code.len()).map(|index| finder.find(index)));
         let mut incoming = Vec::new();
         for (index, transfer) in transfers.iter().enumerate() {
             let jumps = (code.successors(index))
@@ -75,6 +76,10 @@ impl EndingTable {
             stops: vec![false; code.len()],
             incoming,
         };
+        // No edge leads to a `catch` block, from which a function may return whatever it throws.
+        for entry in finder.catching {
+            table.endings[entry as usize] = Endings::RETURN;
+        }
         // A callee's other endings count only if it cannot return, so that is settled first.
         for wanted in [Endings::RETURN, Endings::all()] {
             table.solve(code, &transfers, wanted);
@@ -139,7 +144,8 @@ impl EndingTable {
         let mut pending = BTreeSet::from_iter(0..code.functions.len());
         while let Some(function) = pending.pop_first() {
             for index in code.functions[function].indices.clone().rev() {
-                let now = self.endings[index] | self.before(code, index, transfers[index]) & wanted;
+                let now =
+                    self.endings[index] | self.compute(code, index, transfers[index]) & wanted;
                 if now == std::mem::replace(&mut self.endings[index], now) {
                     continue;
                 }
@@ -152,7 +158,7 @@ impl EndingTable {
     }
 
     /// Computes the endings of an instruction from those of what follows it.
-    fn before(&self, code: &Disassembly, index: usize, transfer: Transfer) -> Endings {
+    fn compute(&self, code: &Disassembly, index: usize, transfer: Transfer) -> Endings {
         let onward = || Endings::from_iter(code.successors(index).map(|next| self.endings[next]));
         let (summary, transferred) = (&code[index], self.of_transfer(transfer));
         match summary.flow {
@@ -175,6 +181,8 @@ struct TransferFinder<'a> {
     entries: HashMap<&'a str, u32>,
     /// Whether the linked-in function at each address can return, for those that are not decoded.
     returns: HashMap<u64, bool>,
+    /// The entries of the functions that have been found to catch exceptions.
+    catching: Vec<u32>,
 }
 
 impl<'a> TransferFinder<'a> {
@@ -184,14 +192,11 @@ impl<'a> TransferFinder<'a> {
         Self {
             entries: entries.collect(),
             returns: HashMap::new(),
+            catching: Vec::new(),
             elf,
             code,
             imported,
         }
-    }
-
-    fn find_all(mut self) -> Vec<Transfer> {
-        (0..self.code.len()).map(|index| self.find(index)).collect()
     }
 
     fn instruction(&self, index: usize) -> Instruction {
@@ -227,6 +232,14 @@ impl<'a> TransferFinder<'a> {
         let Some(name) = callee(self.elf, &instruction) else {
             return Transfer::Known(Endings::RETURN);
         };
+        if name == "__cxa_begin_catch" {
+            let part = self
+                .elf
+                .function_containing(instruction.ip())
+                .unwrap_or_default();
+            self.catching
+                .extend(self.entries.get(part.split(".cold").next().unwrap_or(part)));
+        }
         if let Some(&entry) = self.entries.get(name) {
             return Transfer::Function(entry);
         }

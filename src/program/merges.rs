@@ -4,7 +4,7 @@
 //! of them, or line 0. The way that a run took, which is a branch or the last instruction that has
 //! a line, then tells where in the source it failed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::endings::Endings;
 use super::{Address, Flow, Module, Program};
@@ -37,9 +37,30 @@ impl Program {
         })
     }
 
+    /// Returns the index of the way to the merged site with this id that a run took last, given only
+    /// the last time at which a branch led to each place.
+    pub fn last_way(&self, site: usize, entered: &HashMap<Address, u64>) -> Option<usize> {
+        let ways = &self.merged_sites()[site].ways;
+        let last_in_stretch = |(&start, &time): (&Address, &u64)| {
+            let (module, start) = self.locate(start)?;
+            let onward = |&at: &usize| {
+                (module.code.successors(at).next())
+                    .filter(|_| !module.code[at].is_own_branch() && !module.endings.stops(at))
+            };
+            let stretch = std::iter::successors(Some(start), onward).take(MAX_SEARCHED);
+            Some((
+                time,
+                stretch
+                    .flat_map(|at| ways.binary_search(&module.address_of(at)))
+                    .last()?,
+            ))
+        };
+        Some(entered.iter().filter_map(last_in_stretch).max()?.1)
+    }
+
     /// Returns an instruction whose line stands for each way to `site`, in the order of
     /// [`MergedSite::ways`]. The list is empty if the site's own line is right.
-    pub fn lines_standing_for(&self, site: Address) -> Vec<Address> {
+    pub fn stand_ins_for(&self, site: Address) -> Vec<Address> {
         let Some((module, index)) = self.locate(site) else {
             return Vec::new();
         };
@@ -66,18 +87,19 @@ impl Module {
     /// Returns the ways to the instruction at `index`, if it aborts or if it can fail at line 0.
     pub(super) fn ways_to(&self, index: usize) -> BTreeSet<usize> {
         let (summary, own) = (&self.code[index], self.endings.at(index));
-        if self.endings.stops(index) && own.intersects(Endings::ABORT | Endings::THROW) {
-            return self.search_back(index, |at| own.contains(self.endings.at(at)));
-        }
         let can_fail = match summary.flow {
             // An ignored call that does not return is a sanitizer's report.
             Flow::Call => !summary.ignored || !summary.falls_through,
             Flow::Next => !summary.ignored && !summary.pure && !summary.reads.is_empty(),
             _ => false,
         };
-        match can_fail && self.has_line_zero(index) {
-            true => self.search_back(index, |at| self.code[at].ignored || self.has_line_zero(at)),
-            false => BTreeSet::new(),
+        let aborts = self.endings.stops(index) && own.intersects(Endings::ABORT | Endings::THROW);
+        if (can_fail || aborts) && self.has_line_zero(index) {
+            self.search_back(index, |at| self.code[at].ignored || self.has_line_zero(at))
+        } else if aborts {
+            self.search_back(index, |at| own.contains(self.endings.at(at)))
+        } else {
+            BTreeSet::new()
         }
     }
 
@@ -108,8 +130,7 @@ impl Module {
             .into_iter()
             .flat_map(|way| code.successors(way));
         let entered = entered.filter(|&next| self.endings.at(next) == Endings::ABORT);
-        self.callee(&self.instruction(index)) == Some("__assert_fail")
-            && BTreeSet::from_iter(entered).len() == 1
+        self.calls_assert_fail(index) && BTreeSet::from_iter(entered).len() == 1
     }
 
     /// Returns whether the instruction runs only once an exception has landed in its function.

@@ -6,6 +6,7 @@
 //! information. An instruction in one is *ignored* if it is padding or an inline check of a
 //! sanitizer or fuzzer. Any other is an *own* instruction, and only those are probed and ranked.
 
+mod arguments;
 mod binary;
 mod blocks;
 mod clause;
@@ -105,6 +106,7 @@ pub struct Program {
     blocks: OnceLock<Vec<Block>>,
     sites: OnceLock<Vec<Site>>,
     merged_sites: OnceLock<Vec<MergedSite>>,
+    inlined_calls: OnceLock<handlers::InlinedCalls>,
 }
 
 impl Program {
@@ -168,6 +170,7 @@ impl Program {
             blocks: OnceLock::new(),
             sites: OnceLock::new(),
             merged_sites: OnceLock::new(),
+            inlined_calls: OnceLock::new(),
         }
     }
 

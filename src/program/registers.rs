@@ -13,6 +13,8 @@ bitflags::bitflags! {
         const ALL = Self::GENERAL.bits() | Self::FLAGS.bits();
         /// The registers that a call passes: rdi, rsi, rdx, rcx, r8, r9, and a count in rax.
         const ARGUMENTS = 0b11_1100_0111;
+        /// Those of them that hold the first six arguments.
+        const PARAMETERS = 0b11_1100_0110;
         /// The registers that a call returns: rax and rdx.
         const RESULTS = 0b101;
         /// The callee-saved registers: rbx, rsp, rbp and r12 to r15.

@@ -4,9 +4,9 @@
 //! an error. From these the mark spreads along data and control flow. A mistake costs only a probe
 //! too many or too few, because every instruction is copied either way.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use rayon::prelude::*;
 
 use super::blocks::OwnInstructionWalk;
@@ -71,7 +71,8 @@ pub fn mark_ignored(elf: &Elf, code: &mut Disassembly) {
     let data = ToolData::find(elf);
     let decode = |summary: &InstructionSummary| instruction_at(elf, summary.address);
     let instructions = code.par_iter().map(decode);
-    let hints: Vec<Hint> = (instructions.map(|decoded| find_hint(elf, &data, &decoded))).collect();
+    let mut hints: Vec<Hint> =
+        (instructions.map(|decoded| find_hint(elf, &data, &decoded))).collect();
     for (summary, &hint) in code.iter_mut().zip(&hints) {
         summary.ignored = !matches!(hint, Hint::None | Hint::Nop | Hint::Granule);
         summary.falls_through &= hint != Hint::Report { returns: false };
@@ -92,6 +93,10 @@ pub fn mark_ignored(elf: &Elf, code: &mut Disassembly) {
         return;
     }
     follow_shadow_values(code, &hints);
+    // MemorySanitizer keeps a shadow for each value, which is spilled as often as the value is.
+    while data.has_msan && hint_reloaded_shadows(elf, code, &mut hints) {
+        follow_shadow_values(code, &hints);
+    }
     let mut marker = CheckMarker {
         code,
         hints: &hints,
@@ -224,6 +229,38 @@ fn follow_shadow_values(code: &mut Disassembly, hints: &[Hint]) {
             }
         }
     }
+}
+
+/// Gives [`Hint::Shadow`] to the loads from stack slots that only ignored instructions write, and
+/// returns whether there were any new ones.
+fn hint_reloaded_shadows(elf: &Elf, code: &Disassembly, hints: &mut [Hint]) -> bool {
+    let mut found = false;
+    for function in &code.functions {
+        // For each slot, whether any own instruction writes it or takes its address.
+        let (mut is_own, mut loads) = (HashMap::new(), Vec::new());
+        for index in function.indices.clone() {
+            let instruction = instruction_at(elf, code[index].address);
+            let slot = (
+                instruction.memory_base(),
+                instruction.memory_displacement64(),
+            );
+            if !matches!(slot.0, Register::RBP | Register::RSP) {
+                continue;
+            }
+            if instruction.op0_kind() == OpKind::Memory || instruction.mnemonic() == Mnemonic::Lea {
+                *is_own.entry(slot).or_insert(false) |= !code[index].ignored;
+            } else if !code[index].ignored && hints[index] == Hint::None && code[index].pure {
+                loads.push((index, slot));
+            }
+        }
+        for (index, _) in loads
+            .iter()
+            .filter(|(_, slot)| is_own.get(slot) == Some(&false))
+        {
+            (hints[*index], found) = (Hint::Shadow, true);
+        }
+    }
+    found
 }
 
 /// Spreads the mark from the instructions with a [`Hint`] to the code around them.

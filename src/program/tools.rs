@@ -102,7 +102,7 @@ pub struct ToolData {
     addresses: Vec<Range<u64>>,
     /// The thread-local variables, as offsets from the thread pointer.
     offsets: Vec<Range<u64>>,
-    has_msan: bool,
+    pub has_msan: bool,
     /// Whether the module is not position-independent, so that a plain constant can be an address.
     is_fixed: bool,
 }

@@ -63,7 +63,7 @@ pub struct GraphBuilder<'a> {
     /// The node that last wrote each register slot.
     pub registers: [Node; SLOTS],
     /// For each register slot, the latest value that a branch has left in place, and that branch.
-    kept: [(Node, Node); SLOTS],
+    left_by_branch: [(Node, Node); SLOTS],
     /// The functions that a call through a pointer is recognised as, by their run-time addresses.
     pub allocators: Vec<(u64, &'static str)>,
     /// The node that last wrote each byte.
@@ -101,7 +101,7 @@ impl<'a> GraphBuilder<'a> {
             graph: Graph::new(),
             instructions,
             allocators,
-            kept: [(0, 0); SLOTS],
+            left_by_branch: [(0, 0); SLOTS],
             is_last_transfer_a_jump: false,
             heap: Heap::new(),
             values,
@@ -124,7 +124,7 @@ impl<'a> GraphBuilder<'a> {
     /// Makes the next node depend on the writers of these registers.
     pub fn depend_on_registers(&mut self, set: SlotSet, link: Link) {
         for slot in slots(set) {
-            let (writer, (kept, branch)) = (self.registers[slot], self.kept[slot]);
+            let (writer, (kept, branch)) = (self.registers[slot], self.left_by_branch[slot]);
             self.graph.add_edge(writer, link);
             if kept == writer && writer != 0 {
                 self.graph.add_edge(branch, Link::Chosen);
@@ -285,8 +285,10 @@ impl<'a> GraphBuilder<'a> {
         };
         for (_, branch) in branches.drain(joined..) {
             let facts = &self.instructions.all[self.graph.instruction(branch) as usize];
-            for slot in slots(facts.chooses).filter(|&slot| self.registers[slot] < branch) {
-                self.kept[slot] = (self.registers[slot], branch);
+            for slot in
+                slots(facts.written_before_join).filter(|&slot| self.registers[slot] < branch)
+            {
+                self.left_by_branch[slot] = (self.registers[slot], branch);
             }
         }
     }

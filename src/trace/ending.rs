@@ -55,11 +55,11 @@ impl TraceEnd {
             .zip(crash)
             .filter(|_| node != 0)
             .and_then(find_block);
-        let moved = crash
+        let attribution = crash
             .filter(|_| node != 0)
             .and_then(|crash| crash.attribution.as_deref());
-        let node = moved
-            .and_then(|moved| move_fault(moved, builder))
+        let node = attribution
+            .and_then(|attribution| move_fault(attribution, builder))
             .unwrap_or(node);
         let program = builder.instructions.program;
         let faulting = crash
@@ -93,33 +93,41 @@ fn find_block(
     if crash.kind == FailureKind::UseAfterPoison {
         return pool::block_for(&heap.pool, address);
     }
-    let named = Some(addresses.nearest_heap_byte).filter(|&byte| byte != 0);
-    // Any argument of a library call may be the pointer that it has overrun.
-    let is_call = builder.library_call.is_some();
-    let pointers = graph.operands(fault).filter(|_| !is_call);
-    let own = { pointers }.find_map(|pointer| heap.block_of(pointer, address));
-    own.or_else(|| heap.block_at(named.unwrap_or(address)))
-        .cloned()
+    let heap_byte = Some(addresses.nearest_heap_byte).filter(|&byte| byte != 0);
+    let nearest = heap.block_at(heap_byte.unwrap_or(address));
+    let own = match &builder.library_call {
+        // Another argument may have come from a block that is not known, and be the one at fault.
+        Some(call) => {
+            let own = heap.nearest_block_of(graph.operands(call.node), address);
+            own.filter(|own| nearest.is_some() || own.size().is_none())
+        }
+        None => heap.nearest_block_of(graph.operands(fault), address),
+    };
+    own.or(nearest).cloned()
 }
 
 /// Returns the node at which the source has the failure, and forgets the instructions that ran only
 /// after it, such as those of a handler or a `catch` block.
-fn move_fault(moved: &Attribution, builder: &mut GraphBuilder<'_>) -> Option<Node> {
+fn move_fault(attribution: &Attribution, builder: &mut GraphBuilder<'_>) -> Option<Node> {
     let (graph, all) = (&builder.graph, &builder.instructions.all);
     let last_run = |address: Address| {
         let id = all.iter().position(|facts| facts.address == address)? as u32;
         (1..graph.end()).rfind(|&node| graph.instruction(node) == id)
     };
-    let (program, site) = (builder.instructions.program, last_run(moved.sites[0])?);
-    let test = moved
+    let (program, site) = (
+        builder.instructions.program,
+        last_run(attribution.sites[0])?,
+    );
+    let test = attribution
         .checked_at
         .and_then(|failed| graph.controller(last_run(failed)?));
     // The code between a merged site and the test that led to it has the lines of another test.
-    let is_merged = program.fails_on_purpose(moved.sites[0])
-        && !program.lines_standing_for(moved.sites[0]).is_empty();
+    let is_merged = program.fails_on_purpose(attribution.sites[0])
+        && !program.stand_ins_for(attribution.sites[0]).is_empty();
     let last_relevant = graph.controller(site).filter(|_| is_merged).unwrap_or(site);
     for facts in &mut builder.instructions.all {
-        let is_kept = |first: &Node| *first <= last_relevant || facts.address == moved.sites[0];
+        let is_kept =
+            |first: &Node| *first <= last_relevant || facts.address == attribution.sites[0];
         facts.first_run = facts.first_run.filter(is_kept);
     }
     Some(test.map_or(site, |test| builder.add_failed_check(site, test)))

@@ -210,10 +210,20 @@ impl Heap {
     }
 
     /// Returns the block from which `pointer` was derived, if `address` is in or beside it.
-    pub fn block_of(&self, pointer: Node, address: u64) -> Option<&Allocation> {
+    fn block_of(&self, pointer: Node, address: u64) -> Option<&Allocation> {
         let id = Some(self.pointees.get(pointer)).filter(|&id| id != 0)?;
         let block = &self.allocations[id as usize];
         (block.distance_to(address) < MAX_FAULT_GAP_BYTES).then_some(block)
+    }
+
+    /// Returns the nearest of the blocks that [`Self::block_of`] gives for `pointers`.
+    pub fn nearest_block_of(
+        &self,
+        pointers: impl Iterator<Item = Node>,
+        address: u64,
+    ) -> Option<&Allocation> {
+        let blocks = pointers.filter_map(|pointer| self.block_of(pointer, address));
+        blocks.min_by_key(|block| block.distance_to(address))
     }
 
     /// Returns the latest block that starts at `address` or contains it.

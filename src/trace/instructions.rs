@@ -77,7 +77,7 @@ pub struct InstructionFacts {
     /// For a branch, the address of its immediate post-dominator.
     pub post_dominator: Option<u64>,
     /// For a branch, the registers that the code up to its post-dominator may write.
-    pub chooses: SlotSet,
+    pub written_before_join: SlotSet,
     /// The C library's function that it last called through a pointer, if it called one.
     pub called_by_pointer: Option<&'static str>,
     /// Whether it belongs to a function's opening line.
@@ -212,7 +212,7 @@ impl<'a> InstructionTable<'a> {
                 && operation.summary.reads == Registers::STACK_POINTER
                 && operation.recorded == Recorded::Nothing,
             post_dominator: join.map(|(address, _)| address),
-            chooses: join.map_or(0, |(_, written)| written.bits().into()),
+            written_before_join: join.map_or(0, |(_, written)| written.bits().into()),
             called_by_pointer: None,
             in_prologue: false,
             first_run: None,

@@ -61,6 +61,7 @@ fn arity(name: &str) -> Option<usize> {
         "aligned_alloc" | "memalign" | "poison_memory_region" | "unpoison_memory_region" => 2,
         "calloc" | "realloc" | "strcmp" | "strcpy" | "strcat" | "strchr" => 2,
         "memcpy" | "memmove" | "memset" | "memcmp" | "memchr" | "strncmp" | "strncpy" | "read" => 3,
+        "posix_memalign" => 3,
         "abort" | "assert_fail" | "stack_chk_fail" => 0,
         _ => return None,
     })
@@ -147,6 +148,10 @@ impl<'a> GraphBuilder<'a> {
     pub(super) fn end_call(&mut self, call: &TracedCall, recorded: Option<u64>, length: u64) {
         let ([first, second, third, ..], mut node) = (call.arguments, call.node);
         // After a tail call, no probe has measured the string that it returns.
+        if let (true, "strdup" | "strndup", Some(block)) = (call.is_tail_call, call.name, recorded)
+        {
+            self.heap.allocate(block, None, node);
+        }
         let recorded = recorded.filter(|_| !(call.is_tail_call && returns_string(call.name)));
         let (result, string_size) = (recorded.unwrap_or(0), length.saturating_add(1));
         let printed_size = u64::try_from(result as i32).map_or(0, |length| length + 1);
@@ -164,6 +169,10 @@ impl<'a> GraphBuilder<'a> {
                 self.heap.allocate(result, Some(string_size), node);
                 self.copy(call, result, first, string_size);
                 self.log(call, result.wrapping_add(length), 1, BulkEffect::Fill(0));
+            }
+            "posix_memalign" if recorded.is_some_and(|error| error as u32 == 0) => {
+                self.heap.allocate(length, Some(third), node);
+                self.write(call, first, size_of::<u64>() as u64, BulkEffect::Write);
             }
             "malloc_usable_size" => self.heap.resize(first, result, None),
             "realloc" if result == first => self.heap.resize(first, second, Some(node)),

@@ -103,7 +103,7 @@ impl Trace {
             let sites = crash
                 .attribution
                 .as_ref()
-                .map_or(&crash.stack, |moved| &moved.sites);
+                .map_or(&crash.stack, |attribution| &attribution.sites);
             sites.first().copied()
         });
         let address = reported.unwrap_or(address);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::graph::Node;
 use super::heap::Allocation;
 
-/// An access further than this past the end of a block is not taken for an overrun of it.
+/// An access further than this from a block is not taken for an overrun of it.
 const MAX_OVERRUN_BYTES: u64 = 256;
 
 /// A call of `__asan_poison_memory_region` or of `__asan_unpoison_memory_region`.
@@ -25,16 +25,17 @@ pub fn block_for(events: &[PoolEvent], address: u64) -> Option<Allocation> {
     let (poisoning, block) = (&events[last], |event: &PoolEvent| {
         Allocation::new(event.bytes.clone(), event.node)
     });
-    // A block may have been carved from the poisoned bytes since.
-    let ends_just_before = |event: &&PoolEvent| {
+    // Blocks may have been carved from the poisoned bytes since, on either side of the address.
+    let gap = |event: &PoolEvent| {
+        (address.saturating_sub(event.bytes.end)).max(event.bytes.start.saturating_sub(address))
+    };
+    let is_beside = |event: &&PoolEvent| {
         !event.is_poisoning
             && poisoning.bytes.contains(&event.bytes.start)
-            && address
-                .checked_sub(event.bytes.end)
-                .is_some_and(|gap| gap < MAX_OVERRUN_BYTES)
+            && gap(event) < MAX_OVERRUN_BYTES
     };
-    let carved = events[last + 1..].iter().filter(ends_just_before);
-    let carved = carved.max_by_key(|event| event.bytes.end).map(block);
+    let carved = events[last + 1..].iter().rev().filter(is_beside);
+    let carved = carved.min_by_key(|event| gap(event)).map(block);
     let before = events[..last].iter().rfind(|event| covers(event));
     let Some(mut earlier) = before.filter(|event| !event.is_poisoning).map(block) else {
         // A pool that starts unpoisoned hands out its first blocks without a call.
@@ -42,7 +43,7 @@ pub fn block_for(events: &[PoolEvent], address: u64) -> Option<Allocation> {
         released.freed = Some(poisoning.node);
         return carved.or(Some(released));
     };
-    if let Some(carved) = carved.filter(|carved| carved.bytes.start >= earlier.bytes.start) {
+    if let Some(carved) = carved.filter(|carved| earlier.bytes.contains(&carved.bytes.start)) {
         return Some(carved);
     }
     match poisoning.bytes.start <= earlier.bytes.start {
@@ -70,6 +71,7 @@ mod tests {
         };
         let carved = [(true, 0..512), (false, 0..8), (false, 16..24)];
         assert_eq!(block(&carved, 9), Some((0..8, 2, None)));
+        assert_eq!(block(&carved, 15), Some((16..24, 3, None)));
         let reset = [&carved[..], &[(true, 0..512), (false, 0..8)]].concat();
         assert_eq!(block(&reset, 17), Some((16..24, 3, Some(4))));
         let reused = [(false, 0..32), (true, 0..32), (false, 0..8)];

@@ -157,7 +157,7 @@ fn a_folder_that_cannot_serve_gets_the_next_step() {
     write_all(&dir, &files);
     for (flags, status, phrase) in [
         ("absent", 1, "there is no folder absent"),
-        ("crash", 1, "is not a folder"),
+        ("crash", 1, "is a file; give it with -i"),
         ("empty", 1, "give -i alone"),
         ("passes", 3, "Add the fuzzer's crashes"),
         ("crashes -i passes/result.json", 3, "error: "),

@@ -60,18 +60,13 @@ impl SourceEdit {
 
     /// Says what is wrong, if the keys of an edit do not fit together.
     pub fn validate(&self) -> Result<(), String> {
-        let why = match self.last_line {
-            Some(_) if !self.old.is_empty() => "has both `old` and `last_line`; keep one",
-            None if self.old.is_empty() && self.new.is_empty() => {
-                "changes nothing; give `old`, `new` or `last_line`"
-            }
-            _ => return Ok(()),
-        };
-        Err(format!(
-            "the edit of {}:{} {why}",
-            self.file.display(),
-            self.line
-        ))
+        let (file, line) = (self.file.display(), self.line);
+        match self.last_line.is_some() && !self.old.is_empty() {
+            true => Err(format!(
+                "the edit of {file}:{line} has both `old` and `last_line`; keep one"
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Returns the edited text, or `None` if the text lacks what the edit replaces.

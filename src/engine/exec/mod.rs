@@ -76,6 +76,10 @@ pub enum Error {
         "time ran out while the crash was being confirmed. One run takes {0:.1?}; raise --time"
     )]
     OutOfTime(Duration),
+    #[error(
+        "`env` is understood only as `env NAME=VALUE PROGRAM`. Put it and its options before rcabench"
+    )]
+    EnvOptions,
     #[error("interrupted")]
     Interrupted,
     #[error("cannot find the program `{0}` on PATH. For one in this folder, write ./{0}")]

@@ -6,8 +6,9 @@
 
 use iced_x86::{ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 
-use super::assembler::{Assembler, RipTarget, stack};
+use super::assembler::{Assembler, RipTarget, rip_relative, stack};
 use super::indirect::load_target;
+use super::layout::ARGUMENT_OFFSET;
 use super::record::append;
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
@@ -92,6 +93,9 @@ pub fn before(asm: &mut Assembler, module: &Module, index: usize) {
             })
         }
         Recorded::Arguments => asm.probe(live, Registers::ARGUMENTS, |asm, [cursor]| {
+            if module.callee(&instruction).map(undecorated) == Some("posix_memalign") {
+                emit!(asm, Mov_rm64_r64, rip_relative(), RDI => RipTarget::Data(ARGUMENT_OFFSET));
+            }
             append(asm, cursor, OPERANDS | 4, &[RDI, RSI, RDX, RCX]);
         }),
         Recorded::Condition => asm.probe(live, Registers::NONE, |asm, [choice, cursor]| {
@@ -135,6 +139,12 @@ pub fn after(asm: &mut Assembler, module: &Module, index: usize) {
         asm.probe(live, Registers::RESULTS, |asm, [length, cursor]| {
             measure_string(asm, Register::RAX, length);
             append(asm, cursor, RESULT | 2, &[Register::RAX, length]);
+        });
+    } else if name == "posix_memalign" {
+        asm.probe(live, Registers::RESULTS, |asm, [block, cursor]| {
+            emit!(asm, Mov_r64_rm64, block, rip_relative() => RipTarget::Data(ARGUMENT_OFFSET));
+            asm.load(block, MemoryOperand::with_base(block));
+            append(asm, cursor, RESULT | 2, &[Register::RAX, block]);
         });
     } else {
         asm.probe(live, Registers::RESULTS, |asm, [cursor]| {

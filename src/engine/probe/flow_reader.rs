@@ -32,7 +32,7 @@ pub trait FlowVisitor<'a> {
     /// of a crash may not have run.
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]);
     /// Takes the result of a call whose arguments were recorded. If the function returns a string
-    /// that it has written, `length` is that string's.
+    /// that it has written, `length` is that string's. For `posix_memalign` it is the new block.
     fn returned(&mut self, result: u64, length: u64);
     /// Takes the `values` that [`super::outputs()`] lists, in a trace with values.
     fn produced(&mut self, _operation: &Operation<'a>, _values: &[u64]) {}

@@ -16,6 +16,8 @@ pub const LIMIT_OFFSET: usize = 8;
 pub const PATH_HASH_OFFSET: usize = 16;
 /// The offset of a word that no probe writes, so that a change shows a stray write by the program.
 pub const GUARD_OFFSET: usize = 24;
+/// The offset of a word in which a probe keeps an argument until the call has returned.
+pub const ARGUMENT_OFFSET: usize = 32;
 const HEADER_BYTES: usize = 64;
 
 /// The stream's size, which is small enough to be read back from the processor's cache.

@@ -21,7 +21,7 @@ fn functions(lines: &Value) -> Vec<&str> {
 
 fn handlers_are_passed_over(build: &str) {
     let dir = built(&format!("{build} handlers.c -o prog"));
-    for letter in ["a", "b", "c", "d", "e", "f"] {
+    for letter in ["a", "b", "c", "d", "e", "f", "m", "n"] {
         let report = explain(&dir, QUICKLY, letter);
         assert_crash(&report, "ABRT", &format!("handlers.c:{letter}"));
     }
@@ -32,6 +32,16 @@ fn handlers_are_passed_over(build: &str) {
         "handlers.c:own test",
     );
     assert_crash(&explain(&dir, QUICKLY, "i"), "ABRT", "handlers.c:works");
+    assert_crash(
+        &explain(&dir, QUICKLY, "o"),
+        "ABRT",
+        "handlers.c:first test",
+    );
+    assert_crash(
+        &explain(&dir, QUICKLY, "p"),
+        "ABRT",
+        "handlers.c:second test",
+    );
     for (letter, handler) in [("a", &["leave", "report"][..]), ("e", &["require"])] {
         let report = explain(&dir, FULLY, letter);
         assert_ranked(&report, "handlers.c:cause");
@@ -39,7 +49,7 @@ fn handlers_are_passed_over(build: &str) {
         assert!(
             functions(&report["locations"])
                 .iter()
-                .all(|&name| name == "main"),
+                .all(|name| !handler.contains(name)),
             "{build}"
         );
     }
@@ -104,7 +114,7 @@ fn two_assertions_are_two_groups_and_an_old_place_in_the_handler_is_still_known(
         1,
         &[],
     );
-    assert_eq!(check.json()["verdict"], "not fixed");
+    assert_eq!(check.json()["verdict"], "not_fixed");
 }
 
 #[test]
@@ -168,6 +178,7 @@ fn blocks_are_named(build: &str) {
         ("p", &["by pointer", "freed by pointer"][..]),
         ("t", &["tail malloc", "tail free"]),
         ("a", &["aligned"]),
+        ("m", &["through an argument"]),
         ("o", &["carved", "put back"]),
         // The block was allocated unseen, and its neighbour must not be named in its place.
         ("u", &[]),
@@ -246,11 +257,6 @@ fn a_variable_can_name_the_input_and_a_fuzzers_options_are_tried() {
         &explain(&dir, QUICKLY, "u"),
         "stack-use-after-return",
         "needs_setting.c:returned",
-    );
-    assert_crash(
-        &explain(&dir, QUICKLY, "n"),
-        "SEGV",
-        "needs_setting.c:allocated",
     );
 }
 

@@ -120,9 +120,8 @@ fn an_abort_at_the_same_line_for_another_caller_is_another_crash() {
             &prepare(flags),
             &format!("rcabench {QUICKLY} -- ./program callers"),
         );
-        assert_says(&ended, 0, "through other callers");
-        let stack = ended.json()["crash"]["stack"].clone();
-        assert_eq!(place(&stack[1]), marked("surroundings.c:true caller"));
+        assert_says(&ended, 0, "the slow ptrace engine is used");
+        assert_crash(&ended.json(), "ABRT", "surroundings.c:true caller");
     }
 }
 

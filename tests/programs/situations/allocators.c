@@ -1,4 +1,5 @@
 /* Blocks that are allocated and freed in less obvious ways. The first letter picks the bug. */
+#define _GNU_SOURCE
 #include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,9 +31,13 @@ int main(void) {
     block = aligned_alloc(8, size); /* aligned */
     block += size;
   } else if (kind == 'u') {
-    void *unseen;
-    if (posix_memalign(&unseen, 8, size)) return 1;
-    block = (char *)unseen + size;
+    char *text;
+    if (asprintf(&text, "%d", size) < 0) return 1;
+    block = text + 2;
+  } else if (kind == 'm') {
+    void *given;
+    if (posix_memalign(&given, 8, size)) return 1; /* through an argument */
+    block = (char *)given + size;
   } else if (kind == 'o') {
     ASAN_POISON_MEMORY_REGION(pool, sizeof pool);
     ASAN_UNPOISON_MEMORY_REGION(pool + 16, size); /* carved */

@@ -35,9 +35,27 @@ HANDLER static void require(int condition, const char *message) {
   }
 }
 
+#pragma GCC diagnostic ignored "-Warray-bounds"
 __attribute__((noinline)) static void crash_on_purpose(void) { *(volatile int *)16 = 1; }
 
-/* These two are no handlers: one has a test of its own, and the other does work. */
+__attribute__((noinline)) static void log_message(int level, const char *message) {
+  fputs(message, stderr);
+  if (level >= 3) abort();
+}
+
+void (*volatile hook)(const char *) = die;
+
+__attribute__((noinline)) static void panic(const char *message) {
+  hook(message);
+  abort();
+}
+
+/* The following are no handlers: they have tests of their own, or do work. */
+static inline void validate(int size, int kind) {
+  if (size == 222 && kind == 'o') abort(); /* first test */
+  if (kind == 'p') abort(); /* second test */
+}
+
 __attribute__((noinline)) static void finish(int status, int size) {
   assert(size < 100); /* own test */
   exit(status);
@@ -64,7 +82,11 @@ int main(void) {
   if (kind == 'h') finish(0, size);
   if (kind == 'i') printf("%d %d\n", share(size, size - 222), share(7, size));
   if (kind == 'j') finish(size, 0);
-  if (kind == 'k') crash_on_purpose();
+  if (kind == 'k') crash_on_purpose(), putchar('k');
   if (kind == 'l') leave(size & 0x100);
+  if (kind == 'm') log_message(3, "fatal\n"); /* m */
+  log_message(1, "");
+  if (kind == 'n') panic("by a hook\n"); /* n */
+  validate(size, kind);
   return 0;
 }

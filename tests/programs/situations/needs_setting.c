@@ -4,7 +4,10 @@
 
 static int *volatile kept;
 
-__attribute__((noinline)) static void keep(int value) { kept = &value; }
+__attribute__((noinline)) static void keep(int value) {
+  int *volatile local = &value;
+  kept = local;
+}
 
 int main(void) {
   FILE *input = getenv("REPLAY") ? fopen(getenv("REPLAY"), "rb") : stdin;
@@ -14,7 +17,7 @@ int main(void) {
     keep(kind);
     return *kept; /* returned */
   }
-  char *volatile block = malloc(kind == 'n' ? (size_t)1 << 40 : 8);
+  char *volatile block = malloc(8);
   *block = 0; /* allocated */
   return 0;
 }

@@ -2,7 +2,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-static int *slots;
+static int *volatile slots;
 
 static int target(const uint8_t *data, size_t size) {
   if (size < 2) return 0;

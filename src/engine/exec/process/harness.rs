@@ -1,6 +1,7 @@
 //! Recognises a program that was built for a fuzzer, and so takes its input in a special way.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 
 use crate::engine::exec::Harness;
 use crate::program::Elf;
@@ -31,13 +32,26 @@ impl Harness {
     }
 }
 
-/// Returns the flags to put before the user's arguments. Only libFuzzer's own driver takes any.
-pub fn libfuzzer_flags(elf: &Elf) -> Vec<OsString> {
+/// Adds our flags, if the program has libFuzzer's own driver. They go after the user's `arguments`,
+/// which a `main` of the program's own may expect in their usual places.
+pub fn add_libfuzzer_flags(elf: &Elf, arguments: &mut Vec<OsString>) {
+    let position = |prefix: &str| {
+        (arguments.iter()).position(|word| word.as_bytes().starts_with(prefix.as_bytes()))
+    };
     // Each release has its own flags, and complains of the others.
-    let is_known = |flag: &&str| elf.has_constant(flag.trim_matches(['-', '=', '0']).as_bytes());
-    match has_libfuzzer(elf) {
-        true => (LIBFUZZER_FLAGS.split(' ').filter(is_known).map(Into::into)).collect(),
-        false => Vec::new(),
+    let is_wanted = |flag: &&str| {
+        let name = flag.trim_end_matches('0');
+        position(name).is_none() && elf.has_constant(name.trim_matches(['-', '=']).as_bytes())
+    };
+    if has_libfuzzer(elf) {
+        let flags = Vec::from_iter(
+            LIBFUZZER_FLAGS
+                .split(' ')
+                .filter(is_wanted)
+                .map(OsString::from),
+        );
+        let end = position("-ignore_remaining_args=").unwrap_or(arguments.len());
+        arguments.splice(end..end, flags);
     }
 }
 

@@ -66,6 +66,14 @@ impl Launcher {
     /// Finds the program as the shell would, and looks through libtool's wrapper script.
     pub fn new(command: &Command, options: &Options) -> Result<Self, Error> {
         reap_own_children();
+        if command
+            .program
+            .file_name()
+            .is_some_and(|name| name == "env")
+            && command.args.len() > 1
+        {
+            return Err(Error::EnvOptions);
+        }
         let mut command = command.clone();
         let here = env::current_dir().context("find the working folder")?;
         let argument_entries = (command.args.iter_mut())
@@ -108,7 +116,13 @@ impl Launcher {
             if !self.command.args.iter().any(|argument| has_mark(argument)) {
                 self.command.args.push(OsStr::from_bytes(INPUT_MARK).into());
             }
-            self.command.args.splice(..0, harness::libfuzzer_flags(elf));
+            harness::add_libfuzzer_flags(elf, &mut self.command.args);
+        }
+        // AddressSanitizer cannot work beside another allocator, which is what that variable is for.
+        if elf.has_asan && self.variable("AFL_PRELOAD").is_some() {
+            self.command
+                .env
+                .push(("AFL_PRELOAD".into(), OsString::new()));
         }
     }
 
@@ -153,7 +167,7 @@ impl Launcher {
 
     /// Returns the value of `LD_PRELOAD` for the program, with relative paths made absolute.
     pub fn preloaded_libraries(&self) -> OsString {
-        let names = ["LD_PRELOAD", preload::VARIABLE, "AFL_PRELOAD"].into_iter();
+        let names = preload::VARIABLES.into_iter();
         let visible =
             names.filter(|&name| !self.hidden_variables.iter().any(|hidden| hidden == name));
         preload::join(visible.filter_map(|name| self.variable(name)))
@@ -172,9 +186,6 @@ impl Launcher {
         signals: SignalOwner,
     ) -> Result<process::Command, Error> {
         let mut command = process::Command::new(&self.program);
-        for name in &self.hidden_variables {
-            command.env_remove(name);
-        }
         let input = scratch.input_path();
         let stdin = match self.input_is_named() && self.options.harness != Harness::Afl {
             true => Stdio::null(),
@@ -200,6 +211,9 @@ impl Launcher {
             .stdin(stdin)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
+        for name in &self.hidden_variables {
+            command.env_remove(name);
+        }
         if let Some(libraries) = Some(self.preloaded_libraries()).filter(|list| !list.is_empty()) {
             command.env("LD_PRELOAD", libraries);
         }

@@ -6,7 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::{env, fs, path, process};
 
 /// The variable that lists libraries for the program alone, in the form of `LD_PRELOAD`.
-pub const VARIABLE: &str = "RCABENCH_PRELOAD";
+const VARIABLE: &str = "RCABENCH_PRELOAD";
+/// The variables from which the program's `LD_PRELOAD` is made.
+pub const VARIABLES: [&str; 3] = ["LD_PRELOAD", VARIABLE, "AFL_PRELOAD"];
 
 /// Joins lists in the form of `LD_PRELOAD`. The program runs in another folder, so relative paths
 /// are made absolute.

@@ -57,8 +57,8 @@ pub struct Tracer<'a> {
     scratch: Scratch,
     locator: Locator<'a>,
     unwinder: Unwinder,
-    /// For each branch that the last run took, the number of branches that it had taken by then.
-    last_taken: HashMap<Address, u64>,
+    /// For each place that a branch of the last run led to, the number of branches taken by then.
+    last_entered: HashMap<Address, u64>,
     branches_taken: u64,
     pub counters: Vec<u8>,
     pub path_hash: u64,
@@ -112,7 +112,7 @@ impl<'a> Tracer<'a> {
             locator: Locator::new(program),
             unwinder: Unwinder::default(),
             counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
-            last_taken: HashMap::new(),
+            last_entered: HashMap::new(),
             branches_taken: 0,
             path_hash: 0,
             branches: program.branches(),
@@ -150,7 +150,7 @@ impl<'a> Tracer<'a> {
 
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
         self.counters.fill(0);
-        self.last_taken.clear();
+        self.last_entered.clear();
         (self.path_hash, self.survived_fault, self.has_started) = (0, false, false);
         self.scratch.set_input(input)?;
         let stderr = Capture::new()?;
@@ -185,11 +185,10 @@ impl<'a> Tracer<'a> {
             || exited && !is_recovered && self.launcher.survived_fault != SurvivedFault::Ignored;
         match fault.filter(|_| is_crash) {
             Some(fault) => {
-                let ways = |site: usize| self.program.merged_sites()[site].ways.iter().enumerate();
-                let last_run = |(way, address)| Some((self.last_taken.get(address)?, way));
+                let way_taken = |site| self.program.last_way(site, &self.last_entered);
                 let history = FaultHistory {
                     thrown_at: &[],
-                    way_taken: &|site| Some(ways(site).filter_map(last_run).max()?.1),
+                    way_taken: &way_taken,
                 };
                 (self.locator).locate(fault.kind, fault.stack.into_iter(), history, || output)
             }
@@ -294,7 +293,13 @@ impl<'a> Tracer<'a> {
         };
         registers.rip = at.wrapping_add(next.wrapping_sub(address.offset));
         self.branches_taken += 1;
-        self.last_taken.insert(address, self.branches_taken);
+        (self.last_entered).insert(
+            Address {
+                offset: next,
+                ..address
+            },
+            self.branches_taken,
+        );
         let counter = 2 * branch + usize::from(taken);
         match self.probes {
             Probes::Coverage => self.counters[counter] = self.counters[counter].wrapping_add(1),

@@ -48,6 +48,10 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     if run.outcome == Outcome::OutOfMemory {
         text += "\nIf it crashes with more, raise --memory-limit.";
     }
+    if oversized {
+        text += "\nIf it crashes when the allocation fails, as under afl-fuzz, set \
+                 ASAN_OPTIONS=allocator_may_return_null=1.";
+    }
     if passed && leaks(subject, input) {
         text += "\nIt leaks memory. A leak is not a memory error and has no crash to explain: run \
                  the program by itself, and LeakSanitizer shows where the block was allocated.";

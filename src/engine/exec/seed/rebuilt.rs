@@ -15,6 +15,7 @@ use super::file_usage::{FileUsage, reset_access_time};
 use super::reproduce;
 use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::plain::{self, PlainRun};
+use crate::engine::exec::process::preload;
 use crate::engine::exec::process::sanitizers::VARIABLES;
 use crate::engine::exec::{Command, Context, Error, Options, RunRequirements, Runner, Subject};
 use crate::failure::{Crash, Outcome};
@@ -90,7 +91,17 @@ impl Runner {
         variables: &[String],
     ) -> Vec<String> {
         let launcher = self.sample().launcher();
-        let unset = (variables.iter()).filter(|name| launcher.variable(name).is_none());
+        // It does not matter through which variable a library is preloaded.
+        let unset =
+            variables
+                .iter()
+                .filter_map(|name| match preload::VARIABLES.contains(&&**name) {
+                    true => launcher
+                        .preloaded_libraries()
+                        .is_empty()
+                        .then_some("LD_PRELOAD"),
+                    false => launcher.variable(name).is_none().then_some(&**name),
+                });
         let unset = unset.map(|name| {
             format!("the crash needed the variable {name}, which is not set; set it as it was")
         });
@@ -158,7 +169,7 @@ impl Subject {
     pub fn variables_needed(&self, input: &[u8], deadline: Option<Instant>) -> Vec<String> {
         let mut launcher = fully_confined(self.launcher());
         launcher.options.deadline = deadline;
-        let all = users_variables();
+        let all = users_variables(&launcher);
         let mut crashes_with = |kept: &[String]| {
             let hidden = all.iter().filter(|name| !kept.contains(name));
             launcher.hidden_variables = hidden.cloned().collect();
@@ -215,7 +226,7 @@ impl Subject {
 
     /// Returns the user's environment variables whose names occur as strings in the program.
     fn variables_named(&self) -> Vec<String> {
-        let mut names = users_variables();
+        let mut names = users_variables(self.launcher());
         let strings: BTreeSet<&[u8]> = self.program().short_strings().collect();
         names.retain(|name| strings.contains(name.as_bytes()));
         names
@@ -223,8 +234,9 @@ impl Subject {
 }
 
 /// Returns the names of the variables that are set, except those that we or the loader need.
-fn users_variables() -> Vec<String> {
-    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+fn users_variables(launcher: &Launcher) -> Vec<String> {
+    let all = env::vars_os().chain(launcher.command.env.iter().cloned());
+    let names = all.filter_map(|(name, _)| name.into_string().ok());
     let is_ours = |name: &str| ["LD_LIBRARY_PATH", "TMPDIR"].contains(&name);
     let names = names.filter(|name| !VARIABLES.contains(&&**name) && !is_ours(name));
     BTreeSet::from_iter(names).into_iter().collect()
@@ -234,7 +246,10 @@ fn with_arbitrary_value(launcher: &Launcher, variable: &str) -> Launcher {
     let mut launcher = fully_confined(launcher);
     // The name may come from an untrusted stored run, so it must be one that the user has
     // set.
-    if users_variables().iter().any(|name| name == variable) {
+    if users_variables(&launcher)
+        .iter()
+        .any(|name| name == variable)
+    {
         (launcher.command.env).push((variable.into(), MEANINGLESS_VALUE.into()));
     }
     launcher

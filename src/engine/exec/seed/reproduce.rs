@@ -126,16 +126,6 @@ pub fn find_crashing_run(
             *launcher = allocating;
             return Ok((run, 1));
         }
-        let failing = with_asan_options(launcher, "allocator_may_return_null=1");
-        let run = self::run(&failing, input)?;
-        if let Outcome::Crash(_) = run.outcome {
-            subject.warn(
-                "the crash follows an allocation that fails, as it does under a fuzzer, so the \
-                 program is run with ASAN_OPTIONS=allocator_may_return_null=1",
-            );
-            *launcher = failing;
-            return Ok((run, 1));
-        }
     }
     if !matches!(usual.outcome, Outcome::Pass(_)) {
         return Ok((usual, 1));
@@ -216,17 +206,14 @@ fn alternatives(
     if subject.program().modules()[0].elf.has_asan {
         let warning = "the crash shows only with stricter options that fuzzers set, so the program \
             is run with ASAN_OPTIONS=detect_stack_use_after_return=1:redzone=128";
-        let options = "detect_stack_use_after_return=1:redzone=128";
-        all.push((with_asan_options(usual, options), Some(warning)));
+        // The user's own options come last, and so still win.
+        let mut options = OsString::from("detect_stack_use_after_return=1:redzone=128:");
+        options.push(usual.variable("ASAN_OPTIONS").unwrap_or_default());
+        let launcher =
+            usual.with(|launcher| launcher.command.env.push(("ASAN_OPTIONS".into(), options)));
+        all.push((launcher, Some(warning)));
     }
     all
-}
-
-/// Returns a launcher with these `options`, over which the user's own still win.
-fn with_asan_options(usual: &Launcher, options: &str) -> Launcher {
-    let mut value = OsString::from(format!("{options}:"));
-    value.push(usual.variable("ASAN_OPTIONS").unwrap_or_default());
-    usual.with(|launcher| launcher.command.env.push(("ASAN_OPTIONS".into(), value)))
 }
 
 fn run(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {

@@ -14,7 +14,7 @@ pub const RUNTIME_FD: i32 = 189;
 pub const CONTROL_SIZE: usize = 40 << 10;
 const MAX_THROWN_FRAMES: usize = 64;
 /// The functions whose addresses the runtime reports, since programs call them through pointers.
-pub const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "free"];
+pub const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "aligned_alloc", "free"];
 pub const MAX_PLACES: usize = 32;
 pub const LATE_INPUT_SIZE: usize = 32 << 10;
 
