@@ -38,7 +38,7 @@ impl Program {
     }
 
     /// Returns the index of the way to the merged site with this id that a run took last, given only
-    /// the last time at which a branch led to each place.
+    /// the last time at which it was at each branch, and at each place that a branch led to.
     pub fn last_way(&self, site: usize, entered: &HashMap<Address, u64>) -> Option<usize> {
         let ways = &self.merged_sites()[site].ways;
         let last_in_stretch = |(&start, &time): (&Address, &u64)| {

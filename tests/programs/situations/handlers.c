@@ -66,10 +66,12 @@ __attribute__((noinline)) static int share(int total, int parts) {
   return total / parts;
 }
 
+volatile int bonus = 100;
+
 int main(void) {
   int kind = getchar(), size = getchar();
   if (size > 'x')
-    size += 100; /* cause */
+    size += bonus; /* cause */
   if (kind == 'a' && size > 200) report("%d is large\n", size); /* a */
   if (kind == 'b' && size > 210) report("%d is huge\n", size); /* b */
   if (kind == 'c' && size > 200) die("large\n"); /* c */

@@ -57,9 +57,9 @@ pub struct Tracer<'a> {
     scratch: Scratch,
     locator: Locator<'a>,
     unwinder: Unwinder,
-    /// For each place that a branch of the last run led to, the number of branches taken by then.
+    /// For each branch of the last run and each place that one led to, when it was last there.
     last_entered: HashMap<Address, u64>,
-    branches_taken: u64,
+    places_entered: u64,
     pub counters: Vec<u8>,
     pub path_hash: u64,
     /// Whether the last run went on after its fault.
@@ -113,7 +113,7 @@ impl<'a> Tracer<'a> {
             unwinder: Unwinder::default(),
             counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
             last_entered: HashMap::new(),
-            branches_taken: 0,
+            places_entered: 0,
             path_hash: 0,
             branches: program.branches(),
             survived_fault: false,
@@ -292,14 +292,10 @@ impl<'a> Tracer<'a> {
             false => instruction.next_ip(),
         };
         registers.rip = at.wrapping_add(next.wrapping_sub(address.offset));
-        self.branches_taken += 1;
-        (self.last_entered).insert(
-            Address {
-                offset: next,
-                ..address
-            },
-            self.branches_taken,
-        );
+        for offset in [address.offset, next] {
+            self.places_entered += 1;
+            (self.last_entered).insert(Address { offset, ..address }, self.places_entered);
+        }
         let counter = 2 * branch + usize::from(taken);
         match self.probes {
             Probes::Coverage => self.counters[counter] = self.counters[counter].wrapping_add(1),
