@@ -5,11 +5,8 @@ use std::fmt;
 use crate::methods::rank::Suspect;
 use crate::program::SourceLine;
 use crate::report::text::TextReport;
-use crate::report::{self, html, sarif};
+use crate::report::{self, DEFAULT_TOP, html, sarif};
 use crate::session;
-
-/// The number of lines that the text, the page and the SARIF log explain.
-const SHOWN: usize = 10;
 
 /// A crash and the ranked lines that may cause it. It displays as `rcabench explain` prints it.
 ///
@@ -62,6 +59,18 @@ impl Explanation {
         &self.crash
     }
 
+    /// Returns what went wrong, with the values, as the text report says it. It is `None` if the
+    /// recorded run does not show that, or if the method makes no diagnosis.
+    pub fn diagnosis(&self) -> Option<&str> {
+        Some(&self.inner.evidence.diagnosis.as_ref()?.text)
+    }
+
+    /// Returns the estimated chance, from 0 to 1, that the first location is right, if the method
+    /// has an estimate.
+    pub fn confidence(&self) -> Option<f64> {
+        self.inner.evidence.confidence
+    }
+
     /// Returns the whole ranking, the likeliest cause first, with one entry for each source line.
     pub fn locations(&self) -> &[Location] {
         &self.locations
@@ -80,18 +89,18 @@ impl Explanation {
 
     /// Returns the first ten lines as a SARIF 2.1.0 log.
     pub fn to_sarif(&self) -> String {
-        sarif::explanation(&self.inner, SHOWN)
+        sarif::explanation(&self.inner, DEFAULT_TOP)
     }
 
     /// Returns the first ten lines as a page that needs no other file.
     pub fn to_html(&self) -> String {
-        html::crash::explanation(&self.inner, SHOWN)
+        html::crash::explanation(&self.inner, DEFAULT_TOP)
     }
 }
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&TextReport::new(&self.inner, SHOWN).render())
+        f.write_str(&TextReport::new(&self.inner, None).render())
     }
 }
 

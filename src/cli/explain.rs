@@ -19,7 +19,7 @@ use crate::engine::exec::{self, MAX_INPUT};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{Extractor, augment};
 use crate::report::corpus::CorpusReport;
-use crate::report::{html, json, sarif};
+use crate::report::{DEFAULT_TOP, html, json, sarif};
 use crate::session::exploration::{Exploration, INPUTS_FOLDER, is_stored_run};
 use crate::session::{Case, Config, DEFAULT_TIME, Destination};
 use crate::triage::{self, corpus::InputFolders};
@@ -69,9 +69,10 @@ pub struct ExplainArgs {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
-    /// How many lines are explained, in every format but JSON
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
-    top: u32,
+    /// How many lines are explained, in every format but JSON [default: 10, or as many of those as
+    /// fit in 50 lines of text]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    top: Option<u32>,
     /// Score the ranking against known root causes, one file:line a line
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
@@ -100,7 +101,10 @@ pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         Err(triage::Error::Exec(error)) => return Err(error.into()),
         result => result?,
     };
-    let (explanation, top) = (&result.explanation, args.top as usize);
+    let (explanation, top) = (
+        &result.explanation,
+        args.top.map_or(DEFAULT_TOP, |top| top as usize),
+    );
     print(&match args.format {
         ReportFormat::Text => result.text,
         ReportFormat::Json if args.no_rank => json(&CorpusReport::new(explanation)),
@@ -246,7 +250,8 @@ impl ExplainArgs {
             given,
             ranks: !self.no_rank,
             truth,
-            top: self.top as usize,
+            top: self.top.map(|top| top as usize),
+            seed_path: self.input.clone(),
         })
     }
 }

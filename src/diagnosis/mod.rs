@@ -12,7 +12,9 @@ mod overrun;
 mod pointer;
 mod references;
 mod responsible;
+mod seed;
 mod smash;
+mod statement;
 mod value_slice;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +28,8 @@ pub use clue::Clue;
 use clue::{CallPath, ValueUse, whole_function};
 use handling::{Handling, LastHandling};
 use responsible::{AccessTarget, MAX_HELPERS};
+pub use seed::{SeedAnalysis, SeedCache};
+pub use statement::{Diagnosis, DiagnosisKind, Event, Fact, Share};
 use value_slice::{ValueSlice, call_stack, callers, is_load, is_user_code};
 
 /// What is known of the origin of one crash.

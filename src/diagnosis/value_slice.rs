@@ -260,7 +260,7 @@ fn is_move(mnemonic: Mnemonic) -> bool {
 }
 
 /// Returns whether `node` stands for a stretch of memory that memcpy or the like has moved.
-fn is_bulk_copy(trace: &Trace, node: Node) -> bool {
+pub fn is_bulk_copy(trace: &Trace, node: Node) -> bool {
     let is_own_call =
         |(from, link)| link == Link::Addressed && trace.address(from) == trace.address(node);
     trace.edges(node).any(is_own_call)

@@ -134,6 +134,11 @@ impl FailureKind {
         matches!(self, Self::HeapUseAfterFree | Self::DoubleFree)
     }
 
+    /// Returns whether an allocator was asked for a size that cannot be.
+    pub fn is_bad_size(&self) -> bool {
+        self.name_has_any("calloc-overflow reallocarray-overflow")
+    }
+
     /// Returns whether an access went past the end of a buffer, wherever that lies.
     pub fn is_buffer_overflow(&self) -> bool {
         self.name().ends_with("buffer-overflow")

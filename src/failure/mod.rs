@@ -9,6 +9,7 @@ mod crash;
 mod kind;
 mod locator;
 mod outcome;
+mod remarks;
 mod report;
 pub mod ubsan;
 
@@ -17,6 +18,7 @@ pub use crash::{Crash, MAX_FRAMES};
 pub use kind::{FailureKind, Region};
 pub use locator::Locator;
 pub use outcome::Outcome;
+pub use remarks::SanitizerRemarks;
 pub use report::SanitizerReport;
 
 /// Linux maps nothing below this address (the usual `vm.mmap_min_addr`), in any layout.

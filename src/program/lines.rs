@@ -24,6 +24,14 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
+    /// Returns the file's name and the line's number, such as `lapi.c:1292`.
+    pub fn short_name(&self) -> String {
+        let name = std::path::Path::new(&*self.file)
+            .file_name()
+            .unwrap_or_default();
+        format!("{}:{}", name.display(), self.line)
+    }
+
     /// Returns whether the line is in a libc, libstdc++ or compiler header, in Rust's std, or in
     /// the source of a runtime that is linked in.
     pub fn in_system_header(&self) -> bool {

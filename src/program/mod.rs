@@ -47,13 +47,11 @@ pub use elf::Elf;
 use endings::EndingTable;
 pub use fingerprint::Fingerprints;
 pub use handlers::HandlerStyle;
-pub use instruction::{Operands, is_high_byte};
+pub use instruction::{Operands, is_high_byte, width};
 pub use lines::SourceLine;
 pub use merges::MergedSite;
 pub use module::Module;
-#[cfg(test)]
-pub use names::ValueKind;
-pub use names::{NamedValue, SourceVariable, VariableStorage, zero_extend};
+pub use names::{NamedValue, SourceVariable, ValueKind, VariableStorage, sign_extend, zero_extend};
 pub use registers::Registers;
 pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_size};
 pub use short_name::shorten_name;
@@ -238,6 +236,12 @@ impl Program {
         })
     }
 
+    /// Returns the site of the value that an instruction produces or compares, if it has one.
+    pub fn value_site(&self, address: Address) -> Option<Site> {
+        let (module, index) = self.locate(address)?;
+        sites::find(module, index).find(|site| site.kind != SiteKind::Flags)
+    }
+
     /// Returns the start of the instruction that contains `address`.
     pub fn instruction_start(&self, address: Address) -> Option<Address> {
         let module = self.modules.get(address.module as usize)?;
@@ -259,6 +263,13 @@ impl Program {
             }
             _ => None,
         }
+    }
+
+    /// Returns the first of the program's own instructions to run from `address` on.
+    pub fn first_own_from(&self, address: Address) -> Option<Address> {
+        let (module, index) = self.locate(address)?;
+        let own = || (index..module.code.len()).find(|&later| !module.code[later].ignored);
+        (self.after_sanitizer_check(address)).or_else(|| Some(module.address_of(own()?)))
     }
 
     /// If `address` is in a sanitizer's check, returns the own instruction that follows the check.

@@ -6,14 +6,13 @@ use super::count;
 use crate::methods::corpus;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
-const MAX_ROWS: usize = 8;
 const BYTES_PER_HEX_ROW: usize = 16;
 const BYTES_PER_TEXT_ROW: usize = 72;
 const ALWAYS_MARKED_BYTES: usize = 16;
 const MAX_QUOTED_BYTES: usize = 24;
 
-/// Returns the paragraph that shows the input, as text or as a hex dump.
-pub fn lines(input: &InputEvidence) -> Vec<String> {
+/// Returns the paragraph that shows the input, as up to `max_rows` of text or of a hex dump.
+pub fn lines(input: &InputEvidence, max_rows: usize) -> Vec<String> {
     let bytes = &input.smallest_crashing;
     let is_text = corpus::is_text(bytes);
     let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
@@ -31,10 +30,10 @@ pub fn lines(input: &InputEvidence) -> Vec<String> {
     let mut lines = vec![format!("Smallest crashing input ({size}{note}):")];
     let all = rows(bytes, is_text);
     let mut shown = all.clone();
-    if shown.len() > MAX_ROWS && !marked.is_empty() {
+    if shown.len() > max_rows && !marked.is_empty() {
         shown.retain(|row| row.clone().any(matters));
     }
-    shown.truncate(MAX_ROWS);
+    shown.truncate(max_rows);
     for row in &shown {
         let mut text = match is_text {
             true => String::new(),
@@ -117,7 +116,7 @@ pub(super) mod tests {
 
     #[test]
     fn marks_stand_under_their_bytes_in_text_and_in_hex() {
-        let shown = |bytes, matter, with| lines(&example(bytes, matter, with));
+        let shown = |bytes, matter, with| lines(&example(bytes, matter, with), 8);
         let text = [
             "    | let a",
             "    | \\x1b = 64;",

@@ -5,6 +5,7 @@ pub mod check_fix;
 pub mod corpus;
 pub mod html;
 mod input;
+mod places;
 pub mod sarif;
 pub mod sources;
 pub mod table;
@@ -12,10 +13,24 @@ mod terminal;
 pub mod text;
 pub mod triage;
 
-use std::fmt::Display;
-
+pub use crate::base::text::count;
+use crate::base::text::inflect;
 use crate::program::SourceLine;
 use crate::session::{CrashSummary, Explanation, RankedLine};
+
+/// The number of ranked lines that a report explains, unless the user asks for another.
+pub const DEFAULT_TOP: usize = 10;
+/// A report calls itself confident from this chance that its first line is right.
+pub const CONFIDENT: f64 = 0.8;
+
+/// Returns the sentence on how likely the first line is to be right.
+fn describe_confidence(confidence: f64) -> String {
+    let percent = (100.0 * confidence).floor();
+    match confidence >= CONFIDENT {
+        true => format!("Confident: the first line is right with a chance of about {percent}%."),
+        false => format!("The first line is right with a chance of about {percent}%, so read on."),
+    }
+}
 
 pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports have no maps with unusual keys") + "\n"
@@ -24,15 +39,6 @@ pub fn json(value: &impl serde::Serialize) -> String {
 /// Replaces control characters with spaces, so that `text` is one line and has no terminal escapes.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-/// Returns a number with its noun: "1 run", "2 runs".
-pub fn count(number: impl Display, noun: &str) -> String {
-    format!("{number} {}", inflect(&number, noun))
-}
-
-fn inflect(number: &impl Display, noun: &str) -> String {
-    format!("{noun}{}", if number.to_string() == "1" { "" } else { "s" })
 }
 
 /// Returns the first `top` ranked lines, or all if there are fewer.

@@ -1,33 +1,75 @@
 //! Renders an explanation for a terminal.
 
+use super::places::{Place, places};
 use super::sources::Sources;
-use super::{corpus, count, input, terminal, top_ranked};
+use super::{DEFAULT_TOP, corpus, count, describe_confidence, input, terminal, top_ranked};
 use crate::methods::rank::evidence::LineRole;
-use crate::program::SourceLine;
+use crate::program::{SourceLine, shorten_name};
 use crate::session::{Explanation, RankedLine};
 
-const CALLERS_SHOWN: usize = 4;
-const REASONS_SHOWN: usize = 3;
+/// Unless the user asks for a number of ranked lines, the report fits in this many rows.
+const MAX_ROWS: usize = 50;
 /// The limit on the lines of a chain from cause to crash. The middle of a longer one is left out.
 const LINKS_SHOWN: usize = 8;
 const QUOTE_WIDTH: usize = 110;
 
-/// The text report of `explain`: the crash, the first lines of the ranking and the statistics.
+/// How much of each part a report shows.
+#[derive(Clone, Copy)]
+struct Detail {
+    callers: usize,
+    places: usize,
+    quotes_per_place: usize,
+    reasons: usize,
+    input_rows: usize,
+}
+
+impl Detail {
+    const FULL: Self = Self::new(4, usize::MAX, usize::MAX, 3, 8);
+    /// The choices for a report that has to fit, the fullest first.
+    const FITTING: [Self; 6] = [
+        Self::new(4, 5, 5, 3, 8),
+        Self::new(3, 5, 2, 2, 4),
+        Self::new(2, 5, 1, 1, 3),
+        Self::new(2, 4, 1, 1, 2),
+        Self::new(1, 3, 1, 1, 1),
+        Self::new(0, 3, 1, 0, 0),
+    ];
+
+    const fn new(
+        callers: usize,
+        places: usize,
+        quotes_per_place: usize,
+        reasons: usize,
+        input_rows: usize,
+    ) -> Self {
+        Self {
+            callers,
+            places,
+            quotes_per_place,
+            reasons,
+            input_rows,
+        }
+    }
+}
+
+/// The text report of `explain`: the crash, its diagnosis, the likeliest places and the input.
 pub struct TextReport<'a> {
     explanation: &'a Explanation,
     place: Option<SourceLine>,
     callers: Vec<&'a SourceLine>,
     shown: &'a [RankedLine],
+    must_fit: bool,
     pub sources: Sources,
 }
 
 impl<'a> TextReport<'a> {
-    pub fn new(explanation: &'a Explanation, top: usize) -> Self {
+    /// Prepares a report on the first `top` ranked lines, or else on as many as fit.
+    pub fn new(explanation: &'a Explanation, top: Option<usize>) -> Self {
         let (place, stack) = (explanation.crash.place(), &explanation.crash.stack);
         let crash_frame = stack.iter().position(|frame| Some(frame) == place.as_ref());
         let callers = stack[crash_frame.map_or(0, |index| index + 1)..].iter();
         let callers = Vec::from_iter(callers.filter(|caller| !caller.in_system_header()));
-        let shown = top_ranked(explanation, top);
+        let shown = top_ranked(explanation, top.unwrap_or(DEFAULT_TOP));
         let chain = shown.iter().take(1).flat_map(|first| &first.suspect.chain);
         let roles = explanation.evidence.landmarks.iter().chain(chain);
         let other_crashes = corpus::mentioned(explanation);
@@ -35,10 +77,11 @@ impl<'a> TextReport<'a> {
             .chain(explanation.crash.handler.last())
             .chain(&other_crashes)
             .chain(roles.map(|role| &role.line))
-            .chain(callers.iter().copied().take(CALLERS_SHOWN))
+            .chain(callers.iter().copied().take(Detail::FULL.callers))
             .chain(shown.iter().map(|location| &location.suspect.line));
         Self {
             sources: Sources::read(mentioned),
+            must_fit: top.is_none(),
             explanation,
             place,
             callers,
@@ -47,25 +90,57 @@ impl<'a> TextReport<'a> {
     }
 
     pub fn render(&self) -> String {
-        let mut lines = self.crash();
-        lines.push(String::new());
-        let evidence = &self.explanation.evidence;
-        lines.extend(self.roles("Before the crash:", &evidence.landmarks));
-        lines.extend(self.ranking());
-        let chain = self.shown.first().map(|first| &first.suspect.chain);
-        if let Some(chain) = chain.filter(|chain| chain.len() > 1) {
-            lines.extend(self.roles("From the likeliest cause to the crash:", chain));
+        let choices = if self.must_fit {
+            &Detail::FITTING[..]
+        } else {
+            &[Detail::FULL]
+        };
+        let mut rows = Vec::new();
+        for &detail in choices {
+            rows = self.rows(detail);
+            if rows.len() <= MAX_ROWS {
+                break;
+            }
         }
-        if let Some(input) = &evidence.input {
-            lines.extend(input::lines(input));
-            lines.push(String::new());
-        }
-        lines.extend(corpus::other_crashes(self.explanation, &self.sources));
-        lines.extend(self.footer());
-        terminal::join(&lines)
+        terminal::join(&rows)
     }
 
-    fn crash(&self) -> Vec<String> {
+    fn rows(&self, detail: Detail) -> Vec<String> {
+        let mut lines = self.crash(detail);
+        lines.push(String::new());
+        let evidence = &self.explanation.evidence;
+        match &evidence.diagnosis {
+            Some(diagnosis) => lines.extend(diagnosis.text.lines().chain([""]).map(str::to_owned)),
+            None => {
+                if evidence.features.is_some() {
+                    let apology =
+                        "No diagnosis: the recorded run does not show which values are at fault.";
+                    lines.extend([apology.to_owned(), String::new()]);
+                }
+                lines.extend(self.roles("Before the crash:", &evidence.landmarks));
+            }
+        }
+        lines.extend(self.ranking(detail));
+        let chain = self.shown.first().map(|first| &first.suspect.chain);
+        let has_room = !self.must_fit || evidence.diagnosis.is_none() && detail.reasons > 1;
+        if let Some(chain) = chain.filter(|chain| chain.len() > 1 && has_room) {
+            lines.extend(self.roles("From the likeliest cause to the crash:", chain));
+        }
+        let input = evidence.input.as_ref().filter(|_| detail.input_rows > 0);
+        lines.extend(
+            input
+                .into_iter()
+                .flat_map(|input| input::lines(input, detail.input_rows)),
+        );
+        let command = self.explanation.reproduce.as_ref();
+        lines.extend(command.map(|command| format!("Reproduce with: {command}")));
+        lines.extend((input.is_some() || command.is_some()).then(String::new));
+        lines.extend(corpus::other_crashes(self.explanation, &self.sources));
+        lines.extend(self.footer());
+        lines
+    }
+
+    fn crash(&self, detail: Detail) -> Vec<String> {
         let kind = &self.explanation.crash.kind;
         let mut lines = vec![match &self.place {
             Some(place) => format!("Crash: {kind} at {}", self.sources.describe(place)),
@@ -76,31 +151,86 @@ impl<'a> TextReport<'a> {
         lines.extend(
             handler.map(|line| format!("    fails through {}", self.sources.describe(line))),
         );
-        for caller in self.callers.iter().take(CALLERS_SHOWN) {
+        for caller in self.callers.iter().take(detail.callers) {
             lines.push(format!("    called from {}", self.sources.describe(caller)));
         }
-        if self.callers.len() > CALLERS_SHOWN {
-            let more = self.callers.len() - CALLERS_SHOWN;
+        if detail.callers > 0 && self.callers.len() > detail.callers {
+            let more = self.callers.len() - detail.callers;
             lines.push(format!("    and {}", count(more, "more caller")));
         }
         lines
     }
 
-    fn ranking(&self) -> Vec<String> {
+    fn ranking(&self, detail: Detail) -> Vec<String> {
+        let mut places = places(self.shown);
+        places.truncate(detail.places);
+        let shown: usize = places.iter().map(|place| place.0.len()).sum();
         let ranked = count(self.explanation.locations.len(), "ranked line");
-        let mut lines = vec![match self.shown.len() {
+        let mut lines = vec![match shown {
             0 => "No line was ranked.".to_owned(),
             shown => format!("Likeliest causes ({shown} of {ranked}):"),
         }];
+        lines.extend(
+            self.explanation
+                .evidence
+                .confidence
+                .map(describe_confidence),
+        );
+        for (place, number) in places.iter().zip(1..) {
+            lines.extend((detail.reasons > 1 || number == 1).then(String::new));
+            lines.extend(self.place(place, number, detail));
+        }
         lines.push(String::new());
-        for location @ RankedLine { suspect, .. } in self.shown {
-            lines.push(terminal::ranked_line(location, &self.sources));
-            lines.extend(self.quote(&suspect.line));
-            let inlined = (suspect.inlined_at.last()).map(|call| self.sources.describe(call));
-            lines.extend(inlined.map(|call| format!("    inlined at {call}")));
-            let reasons = suspect.why.iter().take(REASONS_SHOWN);
-            lines.extend(reasons.map(|why| format!("    {why}")));
-            lines.push(String::new());
+        lines
+    }
+
+    /// Returns a place with its ranked lines, and the reasons for the likeliest of them.
+    fn place(&self, place: &Place<'_>, number: usize, detail: Detail) -> Vec<String> {
+        let (best, (first, last)) = (&place.0[0].suspect, place.lines().into_inner());
+        let span = if first == last {
+            first.to_string()
+        } else {
+            format!("{first}-{last}")
+        };
+        let (path, function) = (
+            self.sources.short_path(&best.line.file).display(),
+            shorten_name(&best.line.function),
+        );
+        let mut lines = vec![format!(
+            "{number:>2}. {path}:{span} in {function}  (score {:.2})",
+            best.score
+        )];
+        let mut quoted = Vec::from_iter(
+            place
+                .0
+                .iter()
+                .take(detail.quotes_per_place)
+                .map(|ranked| &ranked.suspect.line),
+        );
+        quoted.sort();
+        for line in quoted {
+            let margin = if first == last {
+                String::new()
+            } else {
+                format!("{} ", line.line)
+            };
+            lines.extend(
+                self.sources
+                    .quote(line, QUOTE_WIDTH)
+                    .map(|quote| format!("    {margin}{quote}")),
+            );
+        }
+        let inlined = (best.inlined_at.last()).map(|call| self.sources.describe(call));
+        lines.extend(
+            inlined
+                .filter(|_| detail.reasons > 0)
+                .map(|call| format!("    inlined at {call}")),
+        );
+        for (index, why) in best.why.iter().take(detail.reasons).enumerate() {
+            lines.push(match first < last && index == 0 {
+                true => format!("    line {}: {why}", best.line.line),
+                false => format!("    {why}"),
+            });
         }
         lines
     }

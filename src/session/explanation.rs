@@ -29,6 +29,8 @@ pub struct Explanation {
     pub(super) ranking: Ranking,
     #[serde(flatten)]
     pub evidence: Evidence,
+    /// The shell command that makes the program fail, if a file holds a failing input.
+    pub reproduce: Option<String>,
     /// How the ranking fares against known root causes, if any were given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub truth: Option<TruthScore>,
@@ -117,6 +119,7 @@ impl Explanation {
             locations: locations.collect(),
             ranking: Ranking::default(),
             evidence: ranking.evidence.clone(),
+            reproduce: None,
             truth: None,
             methods: MethodsUsed {
                 augmentation: origin.map(|_| session.config.augmentation.name()),

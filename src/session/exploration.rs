@@ -15,6 +15,8 @@ use crate::methods::corpus::{Corpus, Entry};
 use crate::methods::external::{self, ReleaseStamp};
 
 pub const INPUTS_FOLDER: &str = "inputs";
+/// The folder that holds the smallest crashing input, as a file that the program can be given.
+pub const MINIMISED_FOLDER: &str = "minimised";
 pub const JSON_REPORT: &str = "report.json";
 pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
@@ -34,6 +36,7 @@ pub const LAYOUT: ResultLayout = ResultLayout::new(
     "result.json",
     &[
         INPUTS_FOLDER,
+        MINIMISED_FOLDER,
         TIME_TAKEN_FILE,
         JSON_REPORT,
         HTML_REPORT,

@@ -25,6 +25,7 @@ pub use explanation::{AnalysisStats, CrashSummary, Explanation, MethodsUsed, Ran
 pub use store::{CorpusSource, Destination, RunWriter};
 
 use crate::base::monitor::Monitor;
+use crate::diagnosis::SeedCache;
 use crate::engine::exec::{Command, Options, Subject};
 use crate::methods::augment::{self, Budget, Checkpoint};
 use crate::methods::corpus::{Corpus, Label};
@@ -32,7 +33,6 @@ use crate::methods::external::ExternalMethod;
 use crate::methods::rank::{GroundTruth, Ranking, TruthScore};
 use crate::methods::{Augmenter, Extractor, MethodContext, extract};
 use crate::program::Program;
-use crate::trace::SliceCache;
 use exploration::{CorpusOrigin, Exploration};
 use provenance::Provenance;
 use target::TargetBuilds;
@@ -104,7 +104,7 @@ pub struct Session {
     /// The moment from which the time limit counts.
     start: Instant,
     ranking_deadline: Option<Instant>,
-    slices: SliceCache,
+    slices: SeedCache,
 }
 
 impl Session {
@@ -141,7 +141,7 @@ impl Session {
             time_asked: None,
             target: None,
             seed_name: None,
-            slices: SliceCache::default(),
+            slices: SeedCache::default(),
             subject,
             config,
             start,
@@ -156,6 +156,16 @@ impl Session {
         if let Some(time) = self.config.time {
             self.subject.extend_deadline(time);
         }
+    }
+
+    /// Returns the shell command that runs the program on the file `input`, as the user gave it and
+    /// with the variables that its crash has proved to need.
+    pub fn shell_line(&self, input: &Path) -> String {
+        let command = Command {
+            env: self.subject.command().env.clone(),
+            ..self.command.clone()
+        };
+        command.shell_line(input, self.subject.options().harness)
     }
 
     pub fn elapsed(&self) -> Duration {

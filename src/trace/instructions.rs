@@ -143,6 +143,7 @@ impl<'a> InstructionTable<'a> {
             written_in_block |= facts.writes;
             facts.in_prologue = opening_line == Some(facts.class.line);
             facts.is_transparent |= facts.in_prologue
+                && operation.summary.flow == Flow::Next
                 && facts.link == Link::Copied
                 && facts.operands.count_ones() == 1
                 && operation.loads == 0;

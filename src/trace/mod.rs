@@ -23,11 +23,10 @@ use iced_x86::Instruction;
 
 pub use builder::Smash;
 pub use graph::{Link, Node};
+pub use heap::Allocation;
 pub use recording::{Recording, TraceSettings};
-pub use slice::{
-    Landmark, LandmarkKind, Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction,
-};
-pub use values::{BlockEventKind, ObservedValue, ValueHistory, ValueSource};
+pub use slice::{Landmark, LandmarkKind, Part, PathToFault, Slice, SliceError, SlicedInstruction};
+pub use values::{BlockEventKind, InputValue, Number, ObservedValue, ValueHistory, ValueSource};
 
 use crate::engine::probe::undecorated;
 use crate::failure::Outcome;
@@ -133,6 +132,37 @@ impl Trace {
     /// Returns whether `node` loads from memory outside its own stack frame.
     pub fn fetches(&self, node: Node) -> bool {
         self.facts(node).class.fetches
+    }
+
+    /// Returns whether `node` stores to memory outside its own stack frame.
+    pub fn stores(&self, node: Node) -> bool {
+        self.facts(node).class.stores
+    }
+
+    /// Returns whether a conditional branch was taken, if the node that follows it shows that.
+    pub fn is_taken(&self, branch: Node) -> Option<bool> {
+        let next = self.address(Some(branch + 1).filter(|&next| next < self.graph.end())?);
+        let leads_there = |offset: u64| {
+            let start = Address {
+                offset,
+                ..self.address(branch)
+            };
+            self.program.first_own_from(start) == Some(next)
+        };
+        let instruction = self.instruction(branch);
+        let is_taken = leads_there(instruction.near_branch_target());
+        (is_taken != leads_there(instruction.next_ip())).then_some(is_taken)
+    }
+
+    pub fn is_call(&self, node: Node) -> bool {
+        self.facts(node).class.is_call
+    }
+
+    /// Returns the block that the library call `call` allocated, if it did.
+    pub fn block_allocated_by(&self, call: Node) -> Option<&Allocation> {
+        let all = &self.heap.allocations;
+        all.iter()
+            .rfind(|block| block.allocated == call && call != 0)
     }
 
     pub fn is_branch(&self, node: Node) -> bool {

@@ -34,11 +34,16 @@ pub struct TraceSettings {
 
 impl TraceSettings {
     /// Dependences and values, for as many instructions as fit in 1 GB.
-    const WITH_VALUES: Self = Self {
-        has_values: true,
-        max_words: 176 << 20,
-        max_instructions: 26 << 20,
-    };
+    const WITH_VALUES: Self = Self::values(26 << 20);
+
+    /// Returns the settings for dependences and values. Those take up to 7 words an instruction.
+    pub const fn values(max_instructions: usize) -> Self {
+        Self {
+            has_values: true,
+            max_words: max_instructions * 27 / 4,
+            max_instructions,
+        }
+    }
 
     /// Returns the settings for dependences alone. Most code takes 2.7 words an instruction, and
     /// 17 bytes of memory a word.

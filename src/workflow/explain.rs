@@ -8,8 +8,10 @@ use crate::engine::exec::{Options, Subject};
 use crate::methods::corpus::Corpus;
 use crate::methods::rank::GroundTruth;
 use crate::report::text::TextReport;
-use crate::report::{corpus, html, json};
-use crate::session::exploration::{Exploration, HTML_REPORT, JSON_REPORT, RUN_RECORD, TEXT_REPORT};
+use crate::report::{DEFAULT_TOP, corpus, html, json};
+use crate::session::exploration::{
+    Exploration, HTML_REPORT, JSON_REPORT, MINIMISED_FOLDER, RUN_RECORD, TEXT_REPORT,
+};
 use crate::session::run_record::RunRecord;
 use crate::session::{Case, Config, CorpusSource, Destination, Error, Explanation, Session};
 use crate::triage::corpus::{InputFolders, LabellingJob};
@@ -41,8 +43,10 @@ pub struct ExplainJob<'a> {
     pub ranks: bool,
     /// The known root causes to score the ranking against.
     pub truth: Option<GroundTruth>,
-    /// The number of ranked lines that the reports explain.
-    pub top: usize,
+    /// The number of ranked lines that the reports explain, if the user has chosen one.
+    pub top: Option<usize>,
+    /// The file that the seed was read from, if there is one.
+    pub seed_path: Option<PathBuf>,
 }
 
 pub struct ExplainResult {
@@ -89,8 +93,13 @@ impl ExplainJob<'_> {
         session.ranks = self.ranks;
         session.time_asked = time.map(|time| time.as_secs_f64().ceil() as u64);
         let (exploration, mut explanation, run) = session.run(source, self.truth, destination)?;
+        let mut failing_file = self.seed_path;
         let run = run.map(|writer| -> Result<_, Error> {
             let writer = writer?.checked()?;
+            if self.ranks && !explanation.interrupted {
+                let file = save_minimised(&session.subject, &explanation, writer.staging.path())?;
+                failing_file = destination.folder.as_ref().map(|folder| folder.join(file));
+            }
             let record = RunRecord::new(&session, &exploration, &explanation);
             let path = writer.staging.path().join(RUN_RECORD);
             disk::write(&path, stored::to_compact_json(&record))?;
@@ -105,6 +114,7 @@ impl ExplainJob<'_> {
             Ok(writer)
         });
 
+        explanation.reproduce = failing_file.map(|file| session.shell_line(&file));
         let report = TextReport::new(&explanation, self.top);
         let source_warnings = report.sources.warnings(session.subject.program().path());
         let mut text = report.render();
@@ -114,7 +124,8 @@ impl ExplainJob<'_> {
         monitor.merge_warnings(&mut explanation.warnings);
         let saved = run.map_or(Ok(()), |writer| {
             let writer = writer?;
-            let reports = (self.ranks).then(|| run_reports(&explanation, text.clone(), self.top));
+            let reports = (self.ranks)
+                .then(|| run_reports(&explanation, text.clone(), self.top.unwrap_or(DEFAULT_TOP)));
             for (name, contents) in reports.into_iter().flatten() {
                 disk::write(&writer.staging.path().join(name), contents)?;
             }
@@ -135,6 +146,27 @@ impl ExplainJob<'_> {
             saved,
         })
     }
+}
+
+/// Writes the smallest input that is known to give the crash, under a name that the program
+/// accepts. Returns its path within the stored run's `folder`.
+fn save_minimised(
+    subject: &Subject,
+    explanation: &Explanation,
+    folder: &Path,
+) -> Result<PathBuf, disk::Error> {
+    let smallest = explanation.evidence.input.as_ref();
+    let smallest = smallest.map_or(subject.seed(), |input| &input.smallest_crashing);
+    let name = subject
+        .command()
+        .input_name
+        .as_deref()
+        .map(Path::new)
+        .and_then(Path::file_name);
+    let file = Path::new(MINIMISED_FOLDER).join(name.unwrap_or("input".as_ref()));
+    disk::create_folder(&folder.join(MINIMISED_FOLDER))?;
+    disk::write(&folder.join(&file), smallest)?;
+    Ok(file)
 }
 
 /// Returns the name and the contents of each report of a stored run.

@@ -13,15 +13,13 @@ use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Command, RunRequirements, Subject};
 use crate::methods::corpus::Corpus;
-use crate::report::html;
 use crate::report::text::TextReport;
 use crate::report::triage::{TriageReport, path_text};
+use crate::report::{DEFAULT_TOP, html};
 use crate::session::exploration::Exploration;
 use crate::session::provenance::Provenance;
 use crate::session::{Explanation, RunWriter};
 use crate::triage::{Error, GROUP_INPUTS_FOLDER, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
-
-const LINES_SHOWN_PER_RUN: usize = 10;
 
 /// A triage that is being stored. The groups are put in place as soon as they are known, and each
 /// exploration and explanation when it is made, so that a kill costs only the step under way.
@@ -117,8 +115,8 @@ impl<'a> TriageWriter<'a> {
 
     pub fn save_explanation(&self, group: usize, explanation: &Explanation) {
         self.timed_write(|| {
-            let text = TextReport::new(explanation, LINES_SHOWN_PER_RUN).render();
-            for (name, contents) in run_reports(explanation, text, LINES_SHOWN_PER_RUN) {
+            let text = TextReport::new(explanation, None).render();
+            for (name, contents) in run_reports(explanation, text, DEFAULT_TOP) {
                 disk::write_atomically(&self.run_folder(group).join(name), contents)?;
             }
             Ok(())

@@ -6,6 +6,7 @@ mod check_fix;
 mod cluster;
 mod config;
 mod corpus;
+mod diagnosis;
 mod doctor;
 mod experiment;
 mod explain;

@@ -86,7 +86,7 @@ fn bugs_are_measured_once_and_their_table_gives_the_same_ranks() {
         measured["loc_uniq"].to_string()
     );
     assert_eq!(row(&fitted, "All bugs", "Built in")[1..], causal[1..]);
-    assert!(weights.contains("\ndecay = "), "{weights}");
+    assert!(weights.contains("\ndistance_power = "), "{weights}");
     assert_eq!(
         (dir.succeeds(fit).stdout, dir.read("weights.toml")),
         (fitted, weights)

@@ -87,6 +87,15 @@ pub fn tail(output: &[u8]) -> String {
     last.iter().map(indented).collect::<Vec<_>>().join("\n")
 }
 
+/// Returns a number with its noun: "1 run", "2 runs".
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    format!("{number} {}", inflect(&number, noun))
+}
+
+pub fn inflect(number: &impl std::fmt::Display, noun: &str) -> String {
+    format!("{noun}{}", if number.to_string() == "1" { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

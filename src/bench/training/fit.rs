@@ -2,12 +2,13 @@
 //! be its share of all lines' scores, as Causal itself computes them (a conditional logit model).
 //!
 //! The fit starts from zero and is pulled only towards zero, so it knows nothing but the bugs that
-//! it is given. Each step of Newton's method holds the lines' parts and places fixed.
+//! it is given. The confidence is fitted afterwards, by logistic regression.
 
 use std::collections::BTreeMap;
 
 use super::table::{LabelledLines, TableBug};
-use crate::methods::extract::causal::{Constants, CrashCosts, ScoredLine, TERMS, Weights};
+use crate::methods::extract::causal::confidence::{self, PerSign};
+use crate::methods::extract::causal::{CrashCosts, PerTerm, TERMS, Weights};
 
 /// The terms' weights are followed by that of "the line was not chosen for forcing". Such a line
 /// lacks its forced runs, and this weight takes up the difference, which would otherwise be credited
@@ -17,7 +18,7 @@ const UNFORCED: usize = TERMS.len();
 type Vector = [f64; SIZE];
 
 /// The precision of the normal prior on each weight, which keeps a rare term's weight finite.
-const PRIOR_PRECISION: f64 = 0.25;
+const PRIOR_PRECISION: f64 = 1.0;
 const MAX_STEPS: usize = 25;
 /// The fit ends when a step changes no weight by more than this.
 const TOLERANCE: f64 = 0.001;
@@ -33,11 +34,11 @@ pub struct TrainingBug<'a> {
 
 impl<'a> TrainingBug<'a> {
     /// Returns `None` for a bug that is held out, or has no accepted line among its features.
-    pub fn new(bug: &'a TableBug, constants: Constants) -> Option<Self> {
+    pub fn new(bug: &'a TableBug) -> Option<Self> {
         let (identity, lines) = (&bug.facts.identity, bug.lines.as_ref()?);
         (!identity.held_out && !lines.accepted.is_empty()).then(|| Self {
             project: &identity.project,
-            costs: CrashCosts::new(&lines.features, constants),
+            costs: CrashCosts::new(&lines.features),
             lines,
         })
     }
@@ -53,16 +54,17 @@ struct Derivatives {
 impl Derivatives {
     /// Adds one bug, which counts `importance` times.
     fn add(&mut self, bug: &TrainingBug<'_>, weights: &Vector, importance: f64) {
-        let unforced_factor = (-weights[UNFORCED]).exp();
-        let describe = |line: &ScoredLine| {
-            let is_forced = bug.lines.features.lines[line.index].is_chosen_for_forcing;
+        let describe = |(index, (_, own)): (usize, &(usize, PerTerm))| {
+            let is_forced = bug.lines.features.lines[index].is_chosen_for_forcing;
             let mut costs = [f64::from(!is_forced); SIZE];
-            costs[..UNFORCED].copy_from_slice(&line.costs);
-            let score = line.score() * if is_forced { 1.0 } else { unforced_factor };
-            (bug.lines.accepted.contains(&line.index), score, costs)
+            costs[..UNFORCED].copy_from_slice(own);
+            (
+                bug.lines.accepted.contains(&index),
+                (-dot(weights, &costs)).exp(),
+                costs,
+            )
         };
-        let ranked = bug.costs.rank(&std::array::from_fn(|term| weights[term]));
-        let lines = Vec::from_iter(ranked.iter().map(describe));
+        let lines = Vec::from_iter(bug.costs.0.iter().enumerate().map(describe));
         let mean_costs = |accepted_only: bool| {
             let (mut total, mut sums) = (f64::MIN_POSITIVE, [0.0; SIZE]);
             for (_, score, costs) in lines.iter().filter(|line| line.0 || !accepted_only) {
@@ -103,11 +105,45 @@ fn dot(a: &Vector, b: &Vector) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-/// Fits the weights to `bugs`, of which each project counts the same.
-pub fn fit(bugs: &[&TrainingBug<'_>], constants: Constants) -> Weights {
-    let mut sizes: BTreeMap<&str, usize> = BTreeMap::new();
-    (bugs.iter()).for_each(|bug| *sizes.entry(bug.project).or_default() += 1);
-    let mean_size = bugs.len() as f64 / sizes.len() as f64;
+/// Returns how much each bug counts, given the projects of all. A project counts as the square root
+/// of its number of bugs, since those are alike but not the same.
+fn importances(projects: &[&str]) -> Vec<f64> {
+    let mut sizes: BTreeMap<&str, f64> = BTreeMap::new();
+    (projects.iter()).for_each(|project| *sizes.entry(project).or_default() += 1.0);
+    let scale = projects.len() as f64 / sizes.values().map(|size| size.sqrt()).sum::<f64>();
+    projects
+        .iter()
+        .map(|project| scale / sizes[project].sqrt())
+        .collect()
+}
+
+/// A ranking by weights that have not seen the bug's project.
+pub struct RankedBug<'a> {
+    pub project: &'a str,
+    pub signs: PerSign,
+    pub is_first_right: bool,
+}
+
+/// Fits the weights of the confidence, by coordinate descent.
+pub fn fit_confidence(bugs: &[&RankedBug<'_>]) -> PerSign {
+    let importances = importances(&Vec::from_iter(bugs.iter().map(|bug| bug.project)));
+    let mut weights = PerSign::default();
+    for sign in (0..SWEEPS).flat_map(|_| 0..PerSign::default().len()) {
+        let (mut slope, mut curvature) = (PRIOR_PRECISION * weights[sign], PRIOR_PRECISION);
+        for (bug, importance) in bugs.iter().zip(&importances) {
+            let (chance, value) = (confidence::chance(&weights, &bug.signs), bug.signs[sign]);
+            slope += importance * (chance - f64::from(bug.is_first_right)) * value;
+            // A quarter is the highest that the curvature of one bug can be, so no step overshoots.
+            curvature += importance * 0.25 * value * value;
+        }
+        weights[sign] -= slope / curvature;
+    }
+    weights
+}
+
+/// Fits the weights of the score to `bugs`, and leaves those of the confidence at 0.
+pub fn fit(bugs: &[&TrainingBug<'_>]) -> Weights {
+    let importances = importances(&Vec::from_iter(bugs.iter().map(|bug| bug.project)));
     let mut weights = [0.0; SIZE];
     for _ in 0..MAX_STEPS {
         let mut derivatives = Derivatives {
@@ -115,8 +151,8 @@ pub fn fit(bugs: &[&TrainingBug<'_>], constants: Constants) -> Weights {
             curvature: [[0.0; SIZE]; SIZE],
         };
         (0..SIZE).for_each(|term| derivatives.curvature[term][term] = PRIOR_PRECISION);
-        for bug in bugs {
-            derivatives.add(bug, &weights, mean_size / sizes[bug.project] as f64);
+        for (bug, &importance) in bugs.iter().zip(&importances) {
+            derivatives.add(bug, &weights, importance);
         }
         let step = derivatives.newton_step(&weights);
         // Far from the optimum a whole step may overshoot, so it shrinks with the gain it promises.
@@ -128,5 +164,9 @@ pub fn fit(bugs: &[&TrainingBug<'_>], constants: Constants) -> Weights {
         }
     }
     let terms = std::array::from_fn(|term| weights[term]);
-    Weights { terms, constants }.rounded()
+    Weights {
+        terms,
+        signs: PerSign::default(),
+    }
+    .rounded()
 }

@@ -121,6 +121,8 @@ impl BugRun<'_> {
         usage.executions = stats.executions;
         (usage.crashing, usage.passing) = (stats.crashing, stats.passing);
         self.measurement.warnings = explanation.warnings;
+        self.measurement.diagnosis = explanation.evidence.diagnosis;
+        self.measurement.confidence = explanation.evidence.confidence;
         let ranking =
             Ranking::from_iter(explanation.locations.into_iter().map(|line| line.suspect));
         let result = MethodResult::new(&ranking, Metrics::new(&ranking, truth), stats.seconds);

@@ -13,6 +13,7 @@ use crate::base::stored;
 use crate::bench::Error;
 pub use crate::bench::results::STACK;
 use crate::bench::target::Target;
+use crate::diagnosis::Diagnosis;
 use crate::methods::extract;
 use crate::methods::extract::causal::Features;
 use crate::methods::rank::{Metrics, Ranking};
@@ -80,6 +81,9 @@ pub struct Measurement {
     pub rcabench: Option<String>,
     /// The kind of the crash, or `None` if it could not be confirmed.
     pub kind: Option<String>,
+    /// Causal's diagnosis, and its estimate of the chance that its first line is right.
+    pub diagnosis: Option<Diagnosis>,
+    pub confidence: Option<f64>,
     /// The results by the extraction's name. An extraction that failed or never ran has none.
     pub methods: BTreeMap<String, MethodResult>,
     pub errors: Vec<String>,
@@ -129,6 +133,8 @@ impl Measurement {
             target_digest: digest_of(target),
             rcabench: RCABENCH_HASH.clone(),
             kind: None,
+            diagnosis: None,
+            confidence: None,
             methods: BTreeMap::new(),
             errors: Vec::new(),
             warnings: Vec::new(),

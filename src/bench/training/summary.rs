@@ -9,8 +9,8 @@ use super::selection::{BugIdentity, BugSet};
 use crate::bench::comparison::{RankShares, median};
 use crate::bench::report::cells::{self, ColumnBuilder, percent, plain, text};
 use crate::methods::rank::{FixPlace, Metrics};
-use crate::report::count;
 use crate::report::table::{Cell, Table};
+use crate::report::{CONFIDENT, count};
 
 /// A heading, and the share that stands under it.
 type ShareColumn = (&'static str, fn(RankShares) -> f64);
@@ -204,10 +204,18 @@ impl RankSheet {
 pub fn measured_tables(measurements: &[&Measurement], each_bug: bool) -> Vec<Table> {
     let sheet = |metric: fn(Metrics) -> Option<usize>| RankSheet::new(measurements, metric);
     let lines = sheet(|metrics| metrics.loc_uniq);
+    let estimate = |measured: &&Measurement| {
+        Some((
+            measured.confidence?,
+            measured.metrics(CAUSAL).loc_uniq == Some(1),
+        ))
+    };
     let mut tables = lines.tables(&[CAUSAL, STACK]);
     tables.extend([
         sheet(|metrics| metrics.loc_near.flatten()).by_method("Within three lines", |_| true),
         sheet(|metrics| metrics.function_rank).by_method("The function's rank", |_| true),
+        diagnosis_table(measurements),
+        calibration_table(&Vec::from_iter(measurements.iter().filter_map(estimate))),
         costs(measurements),
     ]);
     tables.extend(each_bug.then(|| lines.by_bug()));
@@ -280,4 +288,54 @@ fn failures(measurements: &[&Measurement]) -> Table {
         .column("bug", |(id, _)| text(id))
         .column("error", |(_, error)| text(error))
         .finish("Failures", &note)
+}
+
+/// Compares estimates of the chance that a first line is right, each with whether it was.
+pub fn calibration_table(estimates: &[(f64, bool)]) -> Table {
+    const BANDS: [(&str, f64, f64); 5] = [
+        ("under 20%", 0.0, 0.2),
+        ("20% to 40%", 0.2, 0.4),
+        ("40% to 60%", 0.4, 0.6),
+        ("60% to 80%", 0.6, CONFIDENT),
+        ("80% or more", CONFIDENT, f64::INFINITY),
+    ];
+    let band = |(name, low, high): (&'static str, f64, f64)| {
+        let inside = estimates
+            .iter()
+            .filter(|(chance, _)| (low..high).contains(chance));
+        Some((name, Vec::from_iter(inside))).filter(|(_, inside)| !inside.is_empty())
+    };
+    let mean = |all: &[&(f64, bool)], value: fn(&(f64, bool)) -> f64| {
+        percent(all.iter().copied().map(value).sum::<f64>() / all.len() as f64)
+    };
+    ColumnBuilder::new(&Vec::from_iter(BANDS.into_iter().filter_map(band)))
+        .column("confidence", |(name, _)| text(name))
+        .column("bugs", |(_, inside)| plain(inside.len()))
+        .column("mean confidence", |(_, inside)| {
+            mean(inside, |estimate| estimate.0)
+        })
+        .column("first line right", |(_, inside)| {
+            mean(inside, |estimate| f64::from(estimate.1))
+        })
+        .finish("Confidence", "A report calls itself confident from 80%.")
+}
+
+/// Counts the crashes by the kind of their diagnosis.
+fn diagnosis_table(measurements: &[&Measurement]) -> Table {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for measured in measurements {
+        let kind = measured
+            .diagnosis
+            .as_ref()
+            .map(|diagnosis| serde_json::json!(diagnosis.kind));
+        let name = kind
+            .as_ref()
+            .and_then(|kind| kind.as_str())
+            .unwrap_or("none");
+        *counts.entry(name.to_owned()).or_default() += 1;
+    }
+    ColumnBuilder::new(&Vec::from_iter(counts))
+        .column("diagnosis", |(name, _)| text(name))
+        .column("bugs", |&(_, bugs)| plain(bugs))
+        .finish("Diagnoses", "")
 }

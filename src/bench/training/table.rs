@@ -22,6 +22,7 @@ use crate::base::{stored, text};
 use crate::bench::Error;
 use crate::bench::target::parse_truth;
 use crate::methods::corpus::Tally;
+use crate::methods::extract::causal::confidence::{self, PerSign};
 use crate::methods::extract::causal::{CrashCosts, Features, TERMS, WEIGHTS, Weights};
 use crate::methods::rank::GroundTruth;
 
@@ -57,12 +58,14 @@ pub struct LabelledLines {
 }
 
 /// The place of the first accepted line under some weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TableRank {
     pub rank: Option<usize>,
     /// Whether the rank is certain. It is not if these weights would force a line that was not
     /// forced when the bug was measured, and that line ranks no lower than the accepted one.
     pub is_certain: bool,
+    /// The signs from which the confidence is estimated.
+    pub signs: Option<PerSign>,
 }
 
 impl LabelledLines {
@@ -97,17 +100,24 @@ impl LabelledLines {
         }
         let repeats: HashMap<usize, usize> = self.repeats.iter().copied().collect();
         let (mut listed, mut is_certain) = (HashSet::new(), true);
-        for line in weights.rank(&features) {
+        let ranked = weights.rank(&features);
+        let signs = confidence::signs(&features, &ranked);
+        for line in ranked {
             listed.insert(*repeats.get(&line.index).unwrap_or(&line.index));
             is_certain &= !unknown.contains(&line.index);
             if self.accepted.contains(&line.index) {
                 let rank = Some(listed.len());
-                return TableRank { rank, is_certain };
+                return TableRank {
+                    rank,
+                    is_certain,
+                    signs,
+                };
             }
         }
         TableRank {
             rank: None,
             is_certain: true,
+            signs,
         }
     }
 
@@ -116,11 +126,15 @@ impl LabelledLines {
         let Features { runs, lines, .. } = &self.features;
         let is_part =
             |tally: Tally| tally.crashing <= runs.crashing && tally.passing <= runs.passing;
-        self.features.executed_lines >= lines.len()
-            && lines.iter().all(|line| {
-                let mut distances = line.parts.iter().map(|&(_, distance)| distance);
-                is_part(line.held) && is_part(line.reached) && distances.all(|steps| steps >= 0.0)
-            })
+        lines.iter().all(|line| {
+            let tallies = [
+                line.held,
+                line.held_near,
+                line.reached,
+                line.function.entered,
+            ];
+            tallies.into_iter().all(is_part) && line.distance.is_none_or(|steps| steps >= 0.0)
+        })
     }
 }
 
@@ -137,7 +151,7 @@ pub fn lines_that_matter(features: &Features) -> BTreeSet<usize> {
             trials.push(changed);
         }
     }
-    let costs = CrashCosts::new(features, WEIGHTS.constants);
+    let costs = CrashCosts::new(features);
     let top = (trials.iter()).flat_map(|terms| costs.rank(terms).into_iter().take(KEPT_LINES));
     let forced =
         (0..features.lines.len()).filter(|&index| features.lines[index].is_chosen_for_forcing);
@@ -169,6 +183,7 @@ impl TableBug {
         let measured = TableRank {
             rank: self.measured_rank,
             is_certain: true,
+            signs: None,
         };
         (self.lines.as_ref()).map_or(measured, |lines| lines.rank(weights))
     }

@@ -11,18 +11,22 @@ use serde_json::json;
 use super::selection::{BugIdentity, BugSet};
 use super::summary::BugFacts;
 use super::table::{EXACT_RANKS, FeatureTable, LabelledLines, TableBug, lines_that_matter};
-use super::validation::{CrossValidation, fit_to_all};
-use crate::methods::extract::causal::{Features, TERMS, WEIGHTS, Weights};
+use super::validation::CrossValidation;
+use crate::methods::extract::causal::{Features, TERMS, WEIGHTS, Weights, confidence};
 use crate::methods::rank::{GroundTruth, Metrics, Ranking};
 
 const KNOWN: [(&str, f64); 6] = [
-    ("decay", 0.6),
-    ("condition_power", 1.0),
-    ("reach_power", 0.0),
+    ("distance_power", 1.2),
+    ("condition_odds", 1.0),
+    ("reach_odds", 0.0),
     ("callers_power", 0.8),
-    ("release_odds", 1.2),
-    ("forcing_odds", 0.9),
+    ("leaving_odds", 1.2),
+    ("no_effect_odds", 0.9),
 ];
+
+fn fit_to_all(table: &FeatureTable) -> Option<Weights> {
+    Some(CrossValidation::new(table).ok()?.fitted)
+}
 
 fn known_weights() -> Weights {
     let known = |name| KNOWN.iter().find(|known| known.0 == name);
@@ -33,15 +37,20 @@ fn known_weights() -> Weights {
 /// Makes up a crash, and forces the lines that `weights` choose. Every tenth line repeats the source
 /// of the one before it.
 fn crash(rng: &mut Xoshiro256PlusPlus, count: usize, weights: &Weights) -> Features {
-    let mut line = |_| {
-        let part = ["Makes", "Steers", "Releases"][rng.random_range(0..3)];
-        let effect = ["SameCrash", "Pass"][rng.random_range(0..2)];
+    let mut line = |index: usize| {
+        let cues = [json!([]), json!(["Leaves"])][rng.random_range(0..2)].clone();
+        let effect = ["SameCrash", "Other"][rng.random_range(0..2)];
+        let callers = rng.random_range(1..9);
+        let [held, reached] =
+            [(); 2].map(|()| json!({"crashing": 100, "passing": rng.random_range(0..=100)}));
         json!({
-            "parts": [[part, f64::from(rng.random_range(0..32)) / 4.0]],
-            "callers": rng.random_range(1..9),
-            "held": {"crashing": 100, "passing": rng.random_range(0..=100)},
-            "reached": {"crashing": 100, "passing": rng.random_range(0..=100)},
-            "forced_runs": [{"change": "FlipBranch", "effect": effect}],
+            "distance": f64::from(rng.random_range(0..32)) / 4.0,
+            "cues": cues,
+            "function": {"id": index, "lines": 1, "callers": callers, "entered": reached},
+            "held": held,
+            "held_near": held,
+            "reached": reached,
+            "forced_runs": [{"change": "FlipBranch", "effect": effect, "work_kept": 0}],
         })
     };
     let source = |index: usize| {
@@ -50,7 +59,8 @@ fn crash(rng: &mut Xoshiro256PlusPlus, count: usize, weights: &Weights) -> Featu
     };
     let mut features: Features = serde_json::from_value(json!({
         "runs": {"crashing": 100, "passing": 100},
-        "executed_lines": count,
+        "near_passing": 100,
+        "is_from_zero": false,
         "lines": Vec::from_iter((0..count).map(&mut line)),
         "sources": Vec::from_iter((0..count).map(source)),
     }))
@@ -124,13 +134,36 @@ fn the_fit_recovers_known_weights() {
 }
 
 #[test]
-fn a_project_counts_the_same_however_many_bugs_it_has() {
+fn a_project_counts_as_the_square_root_of_its_number_of_bugs() {
     let (known, mut other) = (known_weights(), known_weights());
-    other.terms.reverse();
+    other.terms[0] = 0.0;
     let (a, b) = (|| bugs("a", 150, &known), || bugs("b", 150, &other));
-    let even = fit_to_all(&table([a(), b()])).unwrap();
-    let uneven = fit_to_all(&table([a(), b(), b(), b()])).unwrap();
-    assert_close(&uneven, &even, 0.03);
+    let mut twin = b();
+    (twin.iter_mut()).for_each(|bug| bug.facts.identity.project = "twin".to_owned());
+    let two_projects = fit_to_all(&table([a(), b(), twin])).unwrap();
+    let four_times = fit_to_all(&table([a(), b(), b(), b(), b()])).unwrap();
+    assert_close(&four_times, &two_projects, 0.03);
+}
+
+#[test]
+fn the_confidence_is_right_on_average_and_higher_where_the_first_line_is_right() {
+    let known = known_weights();
+    let fitted = fit_to_all(&table([bugs("a", 400, &known), bugs("b", 400, &known)])).unwrap();
+    let (mut sums, mut counts) = ([0.0; 2], [0.0; 2]);
+    for bug in bugs("unseen", 800, &known) {
+        let found = bug.rank(&fitted);
+        let is_right = usize::from(found.rank == Some(1));
+        sums[is_right] += confidence::chance(&fitted.signs, &found.signs.unwrap());
+        counts[is_right] += 1.0;
+    }
+    assert!(
+        (sums[0] + sums[1] - counts[1]).abs() < 0.05 * 800.0,
+        "{sums:?} {counts:?}"
+    );
+    assert!(
+        sums[1] / counts[1] > sums[0] / counts[0] + 0.03,
+        "{sums:?} {counts:?}"
+    );
 }
 
 #[test]
@@ -143,7 +176,7 @@ fn neither_a_left_out_project_nor_a_held_out_bug_affects_a_fit() {
     let both = fit_to_all(&table([project("a"), project("b")])).unwrap();
     assert_eq!((validation.fitted, validation.without["c"]), (both, both));
     let only_a = fit_to_all(&table([project("a")])).unwrap();
-    assert_eq!(validation.without["b"], only_a);
+    assert_eq!(validation.without["b"].terms, only_a.terms);
     assert_ne!(only_a, both);
 }
 

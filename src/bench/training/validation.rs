@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::fit::{TrainingBug, fit};
+use super::fit::{RankedBug, TrainingBug, fit, fit_confidence};
 use super::measurement::{STACK, StoredMeasurement};
-use super::summary::{BugRanks, RankSheet};
+use super::summary::{BugRanks, RankSheet, calibration_table};
 use super::table::{FeatureTable, TableBug, lines_that_matter};
 use crate::bench::Error;
 use crate::bench::report::cells::{ColumnBuilder, decimal, text};
-use crate::methods::extract::causal::{TERMS, WEIGHTS, Weights};
+use crate::methods::extract::causal::{TERMS, WEIGHTS, Weights, confidence};
 use crate::report::count;
 use crate::report::table::Table;
 
@@ -19,20 +19,6 @@ const FITTED: &str = "Fitted to all";
 const BUILT_IN: &str = "Built in";
 /// The rank up to which a doubt about forcing could change a figure in the tables.
 const LAST_REPORTED_RANK: usize = 10;
-
-fn training_bugs(table: &FeatureTable) -> Result<Vec<TrainingBug<'_>>, Error> {
-    let bugs = (table.bugs.iter()).filter_map(|bug| TrainingBug::new(bug, WEIGHTS.constants));
-    let bugs = Some(Vec::from_iter(bugs)).filter(|bugs| !bugs.is_empty());
-    bugs.ok_or(Error::NothingToFit)
-}
-
-/// Fits the weights to every bug of the table that is not held out.
-pub fn fit_to_all(table: &FeatureTable) -> Result<Weights, Error> {
-    Ok(fit(
-        &Vec::from_iter(&training_bugs(table)?),
-        WEIGHTS.constants,
-    ))
-}
 
 /// The weights that a table gives, whole and without each project.
 pub struct CrossValidation<'a> {
@@ -45,18 +31,46 @@ pub struct CrossValidation<'a> {
 
 impl<'a> CrossValidation<'a> {
     pub fn new(table: &'a FeatureTable) -> Result<Self, Error> {
-        let bugs = training_bugs(table)?;
+        let bugs = Vec::from_iter(table.bugs.iter().filter_map(TrainingBug::new));
+        if bugs.is_empty() {
+            return Err(Error::NothingToFit);
+        }
         let projects =
             BTreeSet::from_iter(table.bugs.iter().map(|bug| &*bug.facts.identity.project));
         let fit_without = |project| {
             let others = Vec::from_iter(bugs.iter().filter(|bug| bug.project != project));
-            (project, fit(&others, WEIGHTS.constants))
+            (project, fit(&others))
         };
+        let mut without: BTreeMap<&str, Weights> =
+            projects.into_par_iter().map(fit_without).collect();
+        // The confidence is fitted to rankings of unseen projects, as a user's are.
+        let ranked = |bug: &'a TableBug| {
+            let identity = &bug.facts.identity;
+            let found = bug.rank(&without[&*identity.project]);
+            let signs = found.signs.filter(|_| !identity.held_out)?;
+            Some(RankedBug {
+                project: &identity.project,
+                signs,
+                is_first_right: found.rank == Some(1),
+            })
+        };
+        let ranked: Vec<RankedBug<'_>> = table.bugs.par_iter().filter_map(ranked).collect();
+        let with_confidence = |weights: Weights, left_out: Option<&str>| {
+            let others = Vec::from_iter(ranked.iter().filter(|bug| Some(bug.project) != left_out));
+            Weights {
+                signs: fit_confidence(&others),
+                ..weights
+            }
+            .rounded()
+        };
+        for (project, weights) in &mut without {
+            *weights = with_confidence(*weights, Some(project));
+        }
         Ok(Self {
             table,
-            fitted: fit_to_all(table)?,
+            fitted: with_confidence(fit(&Vec::from_iter(&bugs)), None),
             training_projects: BTreeSet::from_iter(bugs.iter().map(|bug| bug.project)).len(),
-            without: projects.into_par_iter().map(fit_without).collect(),
+            without,
         })
     }
 
@@ -75,6 +89,16 @@ impl<'a> CrossValidation<'a> {
             weights
         });
         tables.push(ablation.by_method("With one weight set to nothing", |_| true));
+        let estimate = |bug: &TableBug| {
+            let (weights, found) = (self.left_out(bug), bug.rank(&self.left_out(bug)));
+            Some((
+                confidence::chance(&weights.signs, &found.signs?),
+                found.rank == Some(1),
+            ))
+        };
+        tables.push(calibration_table(&Vec::from_iter(
+            self.table.bugs.iter().filter_map(estimate),
+        )));
         tables.extend(each_bug.then(|| ranks.by_bug()));
         tables
     }

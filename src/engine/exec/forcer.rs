@@ -59,7 +59,7 @@ impl<'a> Forcer<'a> {
         }
     }
 
-    /// Returns how often the last run passed each switch. That run must have had no setting.
+    /// Returns how often the last run passed each switch. The count of one that was set is void.
     pub fn executions(&self) -> Vec<u64> {
         self.server.switch_executions()
     }

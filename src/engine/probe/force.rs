@@ -1,9 +1,10 @@
-//! Switches: probes that change what one chosen execution of an instruction does, to test whether
-//! the crash depends on it.
+//! Switches: probes that change what an instruction does from one chosen execution on, to test
+//! whether the crash depends on it. Forcing only one execution would clear a true cause whose fault
+//! simply recurs in the next round of a loop.
 //!
 //! A switch is a countdown and a value in the probes' data. Every execution decrements the
-//! countdown, and the switch acts when that reaches zero. One that starts at zero therefore only
-//! counts executions.
+//! countdown, and the switch acts when that reaches zero, and sets it back to one. A countdown that
+//! starts at zero therefore only counts executions.
 
 use iced_x86::{Code, ConditionCode, Instruction, Register};
 
@@ -14,7 +15,7 @@ use crate::program::Address;
 pub const SWITCH_SIZE: usize = 16;
 
 /// The instructions that can be forced, in ascending order. The index is the switch's id. A forced
-/// branch goes the other way. Any other instruction has its result register overwritten.
+/// branch always goes one way. Any other instruction has its result register overwritten.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Switches(pub Vec<Address>);
 
@@ -22,27 +23,23 @@ pub struct Switches(pub Vec<Address>);
 #[derive(Clone, Copy, Debug)]
 pub struct SwitchSetting {
     pub switch: usize,
-    /// The execution to change, counted from 1.
+    /// The first execution to change, counted from 1.
     pub execution: u64,
-    /// The value to put in the register. A branch ignores it.
+    /// The value to put in the register. A branch is taken if this is not 0.
     pub value: u64,
 }
 
-/// Emits code that runs `act` at the chosen execution, with the flags and the stack as they were.
-/// `switch` is the offset of the countdown in the probes' data, and the value is 8 bytes further.
+/// Emits code that runs `act` once the switch is due. `act` may change the flags, and must then call
+/// [`restore`]. `switch` is the offset of the countdown in the probes' data, and the value is 8 bytes
+/// further.
 fn when_due(asm: &mut Assembler, switch: usize, act: impl FnOnce(&mut Assembler)) {
-    let restore = |asm: &mut Assembler| {
-        asm.bytes(&[0x9d]); // popfq
-        asm.note_lowered(-8);
-        asm.lower_stack(-RED_ZONE);
-    };
     let after = asm.label();
     asm.lower_stack(RED_ZONE);
     asm.bytes(&[0x9c]); // pushfq
     asm.note_lowered(8);
     emit!(asm, Dec_rm64, rip_relative() => RipTarget::Data(switch));
     let due = asm.out_of_line(|asm| {
-        restore(asm);
+        emit!(asm, Inc_rm64, rip_relative() => RipTarget::Data(switch));
         act(asm);
         asm.jump(after);
     });
@@ -52,15 +49,27 @@ fn when_due(asm: &mut Assembler, switch: usize, act: impl FnOnce(&mut Assembler)
     asm.bind(after);
 }
 
-/// Emits a conditional branch that the switch at the data offset `switch` can invert.
-pub fn branch(asm: &mut Assembler, switch: usize, mut instruction: Instruction, target: RipTarget) {
-    let (condition, next) = (instruction.condition_code(), asm.label());
-    instruction.negate_condition_code();
+/// Emits code that gives the program its flags and its stack pointer back.
+fn restore(asm: &mut Assembler) {
+    asm.bytes(&[0x9d]); // popfq
+    asm.note_lowered(-8);
+    asm.lower_stack(-RED_ZONE);
+}
+
+/// Emits a conditional branch that the switch at the data offset `switch` can override.
+pub fn branch(asm: &mut Assembler, switch: usize, instruction: Instruction, target: RipTarget) {
+    let (not_taken, next) = (asm.label(), asm.label());
     when_due(asm, switch, |asm| {
-        asm.branch(instruction.condition_code(), target);
+        emit!(asm, Cmp_rm64_imm8, rip_relative(), 0 => RipTarget::Data(switch + 8));
+        asm.branch(ConditionCode::e, not_taken);
+        restore(asm);
+        asm.jump(target);
+        asm.bind(not_taken);
+        asm.note_lowered(RED_ZONE + 8);
+        restore(asm);
         asm.jump(next);
     });
-    asm.branch(condition, target);
+    asm.branch(instruction.condition_code(), target);
     asm.bind(next);
 }
 
@@ -74,6 +83,7 @@ pub fn value(asm: &mut Assembler, switch: usize, register: Register) {
     };
     let instruction = Instruction::with2(load, register, rip_relative());
     when_due(asm, switch, |asm| {
+        restore(asm);
         asm.emit_to(instruction, RipTarget::Data(switch + 8))
     });
 }

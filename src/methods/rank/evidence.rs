@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::diagnosis::Diagnosis;
 use crate::methods::corpus::Tally;
 use crate::methods::extract::causal::Features;
 use crate::program::SourceLine;
@@ -39,15 +40,15 @@ pub struct Bin {
 pub struct Factors {
     /// How directly the fault depends on the line.
     pub nearness: f64,
-    /// How likely its part in the crash is to be the faulty one.
+    /// How likely its share in the diagnosis is to be the faulty one.
     pub part: f64,
     /// How well its best condition tells crashing runs from passing ones.
     pub contrast: f64,
     /// The effect of forcing the line: high if that stops the crash, low if it changes nothing.
     pub forcing: f64,
-    /// The penalty for a function that serves many callers.
+    /// The penalty for code that is general: a small function, one with many callers, a loop.
     pub specificity: f64,
-    /// The penalty for the lines ranked ahead of this one that play the same part.
+    /// The penalty for the lines ranked ahead of this one in the same function.
     pub variety: f64,
 }
 
@@ -79,6 +80,12 @@ pub struct LineRole {
 /// The evidence about the crash as a whole, as opposed to one suspect line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
+    /// What went wrong in the seed's run, if that can be said.
+    #[serde(default)]
+    pub diagnosis: Option<Diagnosis>,
+    /// The estimated chance that the first line is right, if the method has one.
+    #[serde(default)]
+    pub confidence: Option<f64>,
     /// The lines that stored the bad pointer, or allocated and freed the block, in execution order.
     pub landmarks: Vec<LineRole>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

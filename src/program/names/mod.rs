@@ -51,9 +51,9 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use iced_x86::Mnemonic;
+use iced_x86::{Mnemonic, Register};
 
-use super::{Address, Flow, Module, Program, Site, SiteKind, UnwindTable};
+use super::{Address, Flow, Module, Program, Site, SiteKind, UnwindTable, width};
 use crate::base::sync::lock;
 use data_flow::DataFlow;
 use dwarf::{DebugInfo, DieRef};
@@ -61,7 +61,7 @@ use expression::Expression;
 pub use in_scope::{SourceVariable, VariableStorage};
 use query::{FunctionInfo, NameQuery, Point};
 use types::Type;
-pub use value_kind::{ValueKind, zero_extend};
+pub use value_kind::{ValueKind, sign_extend, zero_extend};
 
 /// The cache is emptied once its functions have this many instructions, at about 200 bytes each.
 const MAX_CACHED_INSTRUCTIONS: usize = 400_000;
@@ -90,24 +90,52 @@ pub struct NameCache {
 impl Program {
     /// Returns the expression whose value a site records. A `Flags` site has none.
     pub fn name_value(&self, site: Site) -> Option<NamedValue> {
-        self.with_query(site.address, |query| {
-            let value = site_expression(query, site)?;
-            if value.constant().is_some() || matches!(value.ty, Type::Float(_)) {
-                return None;
-            }
-            let (expression, kind) = (value.text()?, value.ty.kind());
-            Some(NamedValue { expression, kind })
+        self.with_query(site.address, |query| named(site_expression(query, site)?))
+    }
+
+    /// Returns the expression whose value an instruction reads as its operand `index`.
+    pub fn name_operand(&self, address: Address, index: u32) -> Option<NamedValue> {
+        self.with_query(address, |query| {
+            let (at, size) = (query.queried, width(&query.instruction(query.queried)));
+            named(query.expression(&query.operand(index, at)?, size, at)?)
         })
     }
 
-    /// Returns the condition under which a conditional branch is taken, or is not.
-    pub fn name_condition(&self, branch: Address, taken: bool) -> Option<String> {
-        self.with_query(branch, |query| {
-            match query.module.code[query.queried].flow {
-                Flow::Branch if taken => query.condition(query.queried)?.text(),
-                Flow::Branch => query.condition(query.queried)?.negated().text(),
-                _ => None,
+    /// Returns the expression whose value `register` holds before an instruction.
+    pub fn name_register(&self, address: Address, register: Register) -> Option<NamedValue> {
+        self.with_query(address, |query| {
+            let (at, size) = (query.queried, register.size() as u8);
+            named(query.expression(&query.register(register, at)?, size, at)?)
+        })
+    }
+
+    /// Returns the name and the size of the variable that an instruction's memory operand lies in,
+    /// and the constant part of its offset there.
+    pub fn variable_addressed(&self, address: Address) -> Option<(String, u64, i64)> {
+        self.with_query(address, |query| {
+            let point = Point::Before(query.queried);
+            let (variable, offset) = query.variable_at(&query.address(query.queried)?, point)?;
+            Some((
+                variable.text()?,
+                variable.ty.size()? as u64,
+                offset.constant,
+            ))
+        })
+    }
+
+    /// Returns the condition under which a branch is taken or a `setcc` gives 1, or its opposite.
+    pub fn name_condition(&self, decision: Address, holds: bool) -> Option<String> {
+        self.with_query(decision, |query| {
+            let is_setcc = query.instruction(query.queried).op_count() == 1
+                && query.module.code[query.queried].flow == Flow::Next;
+            (is_setcc || query.module.code[query.queried].flow == Flow::Branch).then_some(())?;
+            let condition = query.condition(query.queried)?;
+            if holds {
+                condition
+            } else {
+                condition.negated()
             }
+            .text()
         })
     }
 
@@ -178,6 +206,15 @@ fn read_function(
         variables,
         flow,
     })
+}
+
+/// Returns the text and the kind of an expression, unless it is a constant or a floating-point one.
+fn named(value: Expression) -> Option<NamedValue> {
+    if value.constant().is_some() || matches!(value.ty, Type::Float(_)) {
+        return None;
+    }
+    let (expression, kind) = (value.text()?, value.ty.kind());
+    Some(NamedValue { expression, kind })
 }
 
 /// Returns the expression for the value that `site`, at the queried instruction, records.

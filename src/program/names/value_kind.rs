@@ -56,6 +56,10 @@ impl ValueKind {
         }
     }
 
+    pub fn is_pointer(&self) -> bool {
+        *self == Self::Pointer
+    }
+
     /// Returns whether the type is signed, or `None` if the source does not say.
     pub fn is_signed(&self) -> Option<bool> {
         match self {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::sources::Sources;
 use super::top_ranked;
 use super::triage::{GroupReport, TriageReport};
+use crate::diagnosis::{Diagnosis, Fact};
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::session::{CrashSummary, Explanation, RankedLine};
@@ -77,6 +78,13 @@ fn mentioned(explanation: &Explanation, top: usize) -> impl Iterator<Item = &Sou
     let steps = chains.chain(&explanation.evidence.landmarks);
     (suspects.map(|suspect| &suspect.line))
         .chain(steps.map(|step| &step.line))
+        .chain(
+            explanation
+                .evidence
+                .diagnosis
+                .iter()
+                .flat_map(Diagnosis::lines),
+        )
         .chain(&explanation.crash.stack)
         .chain(&explanation.crash.nearest_line)
 }
@@ -178,6 +186,8 @@ impl SarifWriter {
         if !landmarks.is_empty() {
             flows.push(self.flow("What came before the crash", landmarks, fault.as_ref()));
         }
+        let diagnosis = explanation.evidence.diagnosis.as_ref();
+        flows.extend(diagnosis.and_then(|diagnosis| self.diagnosis_flow(diagnosis)));
         let related = (fault.iter().chain(landmarks).cloned()).chain(others.iter().map(ranked));
         let related = related.zip(1..).map(|(step, id)| {
             let mut location = self.step(&step);
@@ -192,6 +202,9 @@ impl SarifWriter {
         // A viewer that is short of room shows only the first sentence.
         let kind = escape_message(&crash.kind.to_string());
         let mut text = format!("Likely cause {rank} of the {kind}{at}.");
+        if let Some(summary) = diagnosis.and_then(|diagnosis| diagnosis.facts.first()) {
+            text += &format!(" {}", escape_message(&summary.text));
+        }
         if !suspect.why.is_empty() {
             let why = escape_message(&suspect.why.join("; "));
             text += &format!(" Why: {}.", why.trim_end_matches('.'));
@@ -206,7 +219,31 @@ impl SarifWriter {
         result["codeFlows"] = flows.into();
         result["partialFingerprints"] = self.fingerprints(crash, &suspect.line);
         result["properties"] = json!({ "rank": rank, "score": suspect.score });
+        if *rank == 1 {
+            result["properties"]["diagnosis"] = json!(diagnosis.map(|diagnosis| &diagnosis.text));
+            result["properties"]["confidence"] = json!(explanation.evidence.confidence);
+            result["properties"]["reproduce"] = json!(explanation.reproduce);
+        }
         result
+    }
+
+    /// Returns a code flow with a thread for the failure, and one for each operand's history.
+    fn diagnosis_flow(&self, diagnosis: &Diagnosis) -> Option<Value> {
+        let step = |fact: &Fact| {
+            let mut location = self.location(fact.line.as_ref()?);
+            location["message"] = message(&fact.text);
+            Some(json!({ "location": location }))
+        };
+        let (summary, others) = diagnosis.facts.split_first()?;
+        let fault = step(summary)?;
+        let thread = |title: &str, facts: &[Fact]| {
+            let steps = facts.iter().filter_map(step).chain([fault.clone()]);
+            json!({ "message": message(title), "locations": Vec::from_iter(steps) })
+        };
+        let operands =
+            (diagnosis.operands.iter()).map(|operand| thread(&operand.heading(), &operand.facts));
+        let threads = Vec::from_iter([thread(&summary.text, others)].into_iter().chain(operands));
+        Some(json!({ "message": message("What went wrong"), "threadFlows": threads }))
     }
 
     /// Returns a code flow through `steps`, which goes on to the `fault` unless it ends there.

@@ -5,23 +5,21 @@ mod distance;
 mod landmarks;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
 use std::time::Instant;
 
 pub use distance::Part;
 pub use landmarks::{Landmark, LandmarkKind};
 
-use super::{Link, Recording, Trace, TraceSettings};
-use crate::base::sync::lock;
+use super::{Link, Node, Recording, Trace, TraceSettings};
 use crate::engine::exec::{self, Subject};
 use crate::failure::Outcome;
 use crate::program::Address;
 use distance::{Distances, NearestByPart, NearestInPart};
 
-/// This is about 15 million of the program's instructions, which take some 700 MB.
-const USUAL_SETTINGS: TraceSettings = TraceSettings::dependences(40 << 20);
+/// So many instructions take some 700 MB.
+const USUAL_SETTINGS: TraceSettings = TraceSettings::values(16 << 20);
 /// A runaway recursion only repeats itself, so less of it is enough.
-const RECURSION_SETTINGS: TraceSettings = TraceSettings::dependences(8 << 20);
+const RECURSION_SETTINGS: TraceSettings = TraceSettings::values(3 << 20);
 /// Nobody reads a longer chain of lines.
 const LONGEST_CHAIN: usize = 40;
 /// Lines further from the fault than this are rarely shown, so their chains keep only one link.
@@ -62,16 +60,21 @@ pub struct SlicedInstruction {
     /// Its shortest path to the fault for each part that it plays. It has none unless its result
     /// leaves its line on the way to the fault.
     pub paths: Vec<PathToFault>,
-    /// It is `None` if the fault depends neither on it nor on a value that it tests.
-    pub nearest: Option<NearestExecution>,
+    pub nearest: NearestExecution,
 }
 
-/// The execution of an instruction that is nearest to the fault.
+/// The execution of an instruction that is nearest to the fault, or else its last.
 #[derive(Clone, Copy)]
 pub struct NearestExecution {
+    node: Node,
+    /// It is infinite if the fault depends neither on it nor on a value that it tests.
     pub steps: f64,
     /// The number of executions of the instruction that followed it.
     pub later: u64,
+    /// Whether it is the instruction's only execution.
+    pub is_only: bool,
+    /// For a conditional branch, whether it was taken.
+    pub is_taken: Option<bool>,
 }
 
 pub struct PathToFault {
@@ -83,24 +86,9 @@ pub struct PathToFault {
     pub is_whole: bool,
 }
 
-/// Hands the seed's slice, or its error, from the augmentation step to one extraction step, which
-/// then need not spend seconds on tracing the seed again.
-#[derive(Default)]
-pub struct SliceCache(Mutex<Option<Result<Slice, SliceError>>>);
-
-impl SliceCache {
-    pub fn put(&self, slice: Result<Slice, SliceError>) {
-        *lock(&self.0) = Some(slice);
-    }
-
-    pub fn take(&self) -> Option<Result<Slice, SliceError>> {
-        lock(&self.0).take()
-    }
-}
-
-impl Slice {
-    /// Traces the seed and slices its crash. If `deadline` passes during the run, this fails. If it
-    /// passes while the graph is built, only the end of the run is sliced.
+impl Trace {
+    /// Traces the seed with its values. If `deadline` passes during the run, this fails. If it
+    /// passes while the graph is built, only the end of the run is kept.
     pub fn of_seed(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
         let expected = subject.crash();
         let recurses = expected.is_stack_overflow();
@@ -120,10 +108,12 @@ impl Slice {
         };
         let trace = recording.into_trace(is_late).ok_or(SliceError::TooLong)?;
         (trace.end.node != 0)
-            .then(|| Self::new(&trace))
+            .then_some(trace)
             .ok_or(SliceError::NoCrash)
     }
+}
 
+impl Slice {
     /// Slices a trace backwards from its end.
     pub fn new(trace: &Trace) -> Self {
         let classes = Vec::from_iter(trace.instructions.iter().map(|facts| facts.class));
@@ -187,20 +177,34 @@ fn nearest_executions(
     trace: &Trace,
     distances: &Distances<'_>,
     nearest_by_part: &[NearestByPart],
-) -> Vec<Option<NearestExecution>> {
-    let mut all: Vec<Option<NearestExecution>> = vec![None; nearest_by_part.len()];
+) -> Vec<NearestExecution> {
+    let execution = |node: Node, steps: f64| NearestExecution {
+        node,
+        steps,
+        later: 0,
+        is_only: true,
+        is_taken: None,
+    };
+    let mut all = vec![execution(0, f64::INFINITY); nearest_by_part.len()];
     for node in 1..trace.graph.end() {
         let instruction = trace.graph.instruction(node) as usize;
         let as_test = nearest_by_part[instruction][Part::Tests as usize];
         let as_test = as_test.filter(|test| test.node == node);
         let steps = (distances.steps(node).into_iter()).chain(as_test.map(|test| test.steps));
-        match (steps.reduce(f64::min), &mut all[instruction]) {
-            (Some(steps), best) if best.is_none_or(|best| steps <= best.steps) => {
-                *best = Some(NearestExecution { steps, later: 0 })
-            }
-            (_, Some(best)) => best.later += 1,
-            (_, None) => {}
+        let (steps, best) = (steps.fold(f64::INFINITY, f64::min), &mut all[instruction]);
+        let is_only = best.node == 0
+            || best.is_only && trace.graph.instruction(node - 1) as usize == instruction;
+        match steps <= best.steps {
+            true => *best = execution(node, steps),
+            false => best.later += 1,
         }
+        best.is_only = is_only;
+    }
+    for nearest in all
+        .iter_mut()
+        .filter(|nearest| nearest.node != 0 && trace.is_branch(nearest.node))
+    {
+        nearest.is_taken = trace.is_taken(nearest.node);
     }
     all
 }

@@ -7,7 +7,9 @@ use iced_x86::Register;
 
 use super::ValueHistory;
 use crate::engine::probe::InstructionOutput;
-use crate::program::{Site, SiteKind, SourceLine, SourceVariable, VariableStorage, zero_extend};
+use crate::program::{
+    NamedValue, Site, SiteKind, SourceLine, SourceVariable, VariableStorage, zero_extend,
+};
 use crate::trace::Node;
 
 /// Arguments that are passed on the stack are assumed to lie this close above the return address.
@@ -222,6 +224,12 @@ impl ValueHistory<'_> {
             }
         }
         values
+    }
+
+    /// Returns the source's name for the value that `node` loads, computes or stores.
+    pub fn name_of(self, node: Node) -> Option<NamedValue> {
+        let program = &self.trace.program;
+        program.name_value(program.value_site(self.trace.address(node))?)
     }
 
     fn expression(self, site: Site, node: Node) -> Option<ObservedValue> {

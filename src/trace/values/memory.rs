@@ -86,6 +86,21 @@ impl<'t> ValueHistory<'t> {
         })
     }
 
+    /// Returns whether `address` lies in a module's image, as a global variable does.
+    pub fn is_static(self, address: u64) -> bool {
+        let mut modules = (self.trace.program.modules().iter()).zip(&self.log.load_biases);
+        modules.any(|(module, bias)| {
+            bias.is_some_and(|bias| module.elf.span.contains(&address.wrapping_sub(bias)))
+        })
+    }
+
+    /// Returns whether `node` is a call or a string instruction that writes nothing but zeros.
+    pub fn fills_with_zeros(self, node: Node) -> bool {
+        let all = &self.log.bulk_accesses;
+        let first = all.get(all.partition_point(|access| access.node < node));
+        first.is_some_and(|access| access.node == node && access.bulk == Some(BulkEffect::Fill(0)))
+    }
+
     /// Returns the contents of one object's `bytes` just before `moment`, which lies in the
     /// object's `lifetime`. A byte that no earlier access shows may be learnt from a later load, or
     /// is `None`.

@@ -12,6 +12,7 @@ mod column;
 mod input;
 mod lines;
 mod memory;
+mod operands;
 mod recorder;
 mod registers;
 mod taint;
@@ -22,6 +23,7 @@ use iced_x86::Register;
 
 pub use blocks::BlockEventKind;
 pub use lines::{ObservedValue, ValueSource};
+pub use operands::{InputValue, Number};
 pub use recorder::ValueRecorder;
 
 use super::{Node, Trace};

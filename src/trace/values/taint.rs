@@ -32,7 +32,7 @@ struct TaintSearch<'t> {
     copies_left: u32,
 }
 
-impl ValueHistory<'_> {
+impl<'t> ValueHistory<'t> {
     pub fn input_taint(self, source: &ValueSource) -> InputTaint {
         let mut search = TaintSearch {
             history: self,
@@ -61,6 +61,62 @@ impl ValueHistory<'_> {
         }
     }
 
+    /// Returns whether `node` loads bytes of the input, or is a library call that parses some.
+    pub fn reads_input(self, node: Node) -> bool {
+        let is_input = |taint: &Taint| self.log.input.offset(taint.start).is_some();
+        !self.layout(node).stores && self.taints_of(node).iter().any(is_input)
+    }
+
+    /// Returns, for each node, whether its value is copied or computed from the input. The result
+    /// of a library call is so only if the call parses the input.
+    pub fn tainted_nodes(self) -> Vec<bool> {
+        let (trace, mut tainted) = (self.trace, vec![false; self.end() as usize]);
+        for taint in &self.log.input.taints {
+            tainted[taint.node as usize] |= self.log.input.offset(taint.start).is_some();
+        }
+        for node in 1..self.end() {
+            let is_copy = || {
+                trace
+                    .edges(node)
+                    .any(|(from, _)| trace.address(from) == trace.address(node))
+            };
+            if !trace.is_call(node) || is_copy() || trace.library_callee(node).is_none() {
+                tainted[node as usize] |= trace.operands(node).any(|from| tainted[from as usize]);
+            }
+        }
+        tainted
+    }
+
+    fn taints_of(self, node: Node) -> &'t [Taint] {
+        let all = &self.log.input.taints;
+        let later = &all[all.partition_point(|taint| taint.node < node)..];
+        &later[..later.partition_point(|taint| taint.node == node)]
+    }
+
+    /// Returns whether `node` loads bytes that its edges do not account for: nothing in the trace
+    /// has written them, or the last store there had another value.
+    pub fn has_unseen_writer(self, node: Node) -> bool {
+        let layout = self.layout(node);
+        if !layout.copies_memory {
+            return false;
+        }
+        let Some(writer) = self.trace.operands(node).last() else {
+            // The slot of a pop, a global variable and a constant need no writer.
+            let facts = self.trace.facts(node);
+            let constant = |start: u64| self.constant(&(start..start.saturating_add(1)));
+            return !facts.is_transparent
+                && facts.addressing != 0
+                && self.log.addresses.get(node).and_then(constant).is_none();
+        };
+        let (log, store) = (self.log, self.layout(writer));
+        let width = layout.shown.min(8) as u8;
+        let values = log.values.get(writer).zip(log.values.get(node));
+        store.stores
+            && store.shown >= layout.shown
+            && log.addresses.get(writer) == log.addresses.get(node)
+            && values.is_some_and(|(stored, loaded)| zero_extend(stored ^ loaded, width) != 0)
+    }
+
     /// Returns whether a function without a model last wrote `bytes`. It may have been given a
     /// pointer to the start of the object of which they are a part.
     fn is_written_unseen(self, bytes: &Range<u64>, moment: Node) -> bool {
@@ -74,7 +130,7 @@ impl ValueHistory<'_> {
     }
 }
 
-impl<'t> TaintSearch<'t> {
+impl TaintSearch<'_> {
     fn add_node(&mut self, node: Node) {
         self.pending[node as usize / 64] |= 1 << (node % 64);
     }
@@ -115,7 +171,7 @@ impl<'t> TaintSearch<'t> {
                 let rest = [range.start..part.start, part.end..range.end];
                 unexplained.extend(rest.into_iter().filter(|rest| !rest.is_empty()));
                 let (skipped, size) = (part.start - write.bytes.start, part.end - part.start);
-                match (write.bulk, self.taints_of(write.node)) {
+                match (write.bulk, history.taints_of(write.node)) {
                     (None, [.., copy]) if copy.is_final => {
                         self.add_stream(copy.start.advanced(skipped), size)
                     }
@@ -141,12 +197,6 @@ impl<'t> TaintSearch<'t> {
         }
     }
 
-    fn taints_of(&self, node: Node) -> &'t [Taint] {
-        let all = &self.history.log.input.taints;
-        let later = &all[all.partition_point(|taint| taint.node < node)..];
-        &later[..later.partition_point(|taint| taint.node == node)]
-    }
-
     /// Visits the pending nodes from the latest on. Every edge leads to an earlier node, so one
     /// sweep reaches them all.
     fn visit_pending(&mut self) {
@@ -165,36 +215,12 @@ impl<'t> TaintSearch<'t> {
                 if is_final {
                     continue;
                 }
-                if self.has_unseen_writer(node) {
+                if self.history.has_unseen_writer(node) {
                     self.is_complete &= is_tainted;
                 } else {
                     (trace.operands(node)).for_each(|operand| self.add_node(operand));
                 }
             }
         }
-    }
-
-    /// Returns whether `node` loads bytes that its edges do not account for: nothing in the trace
-    /// has written them, or the last store there had another value.
-    fn has_unseen_writer(&self, node: Node) -> bool {
-        let (history, layout) = (self.history, self.history.layout(node));
-        if !layout.copies_memory {
-            return false;
-        }
-        let Some(writer) = history.trace.operands(node).last() else {
-            // The slot of a pop, a global variable and a constant need no writer.
-            let facts = history.trace.facts(node);
-            let constant = |start: u64| history.constant(&(start..start.saturating_add(1)));
-            return !facts.is_transparent
-                && facts.addressing != 0
-                && history.log.addresses.get(node).and_then(constant).is_none();
-        };
-        let (log, store) = (history.log, history.layout(writer));
-        let width = layout.shown.min(8) as u8;
-        let values = log.values.get(writer).zip(log.values.get(node));
-        store.stores
-            && store.shown >= layout.shown
-            && log.addresses.get(writer) == log.addresses.get(node)
-            && values.is_some_and(|(stored, loaded)| zero_extend(stored ^ loaded, width) != 0)
     }
 }

@@ -280,6 +280,34 @@ fn resolve_argument(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
     None
 }
 
+impl Command {
+    /// Returns the line with which a shell would run the program on the file `input`.
+    pub fn shell_line(&self, input: &Path, harness: Harness) -> String {
+        let quote = |word: &OsStr| {
+            let quoted = shlex::bytes::try_quote(word.as_bytes()).unwrap_or_default();
+            String::from_utf8_lossy(&quoted).into_owned()
+        };
+        let given = |word: &OsString| quote(&substitute(word, input));
+        let variables =
+            (self.env.iter()).map(|(name, value)| format!("{}={}", quote(name), given(value)));
+        let mut words = Vec::from_iter(variables);
+        words.push(quote(self.program.as_os_str()));
+        words.extend(self.args.iter().map(given));
+        let mut marked = self
+            .args
+            .iter()
+            .chain(self.env.iter().map(|(_, value)| value));
+        match (harness, marked.any(|word| has_mark(word))) {
+            (Harness::Libfuzzer, false) => words.push(quote(input.as_os_str())),
+            (Harness::Afl, _) | (_, false) => {
+                words.extend(["<".to_owned(), quote(input.as_os_str())])
+            }
+            (_, true) => {}
+        }
+        words.join(" ")
+    }
+}
+
 fn has_mark(word: &OsStr) -> bool {
     find_mark(word.as_bytes()).is_some()
 }

@@ -12,7 +12,7 @@ use super::reproduce::{self, Reproduction};
 use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Engine, Error, Subject};
-use crate::failure::{Crash, FailureKind, Outcome};
+use crate::failure::{Crash, FailureKind, Outcome, SanitizerRemarks};
 
 /// If this many runs with ASLR all pass, the crash is blamed on our turning ASLR off.
 const CONVINCING_RUNS: u32 = 20;
@@ -41,6 +41,8 @@ pub struct SeedProfile {
     pub is_nondeterministic: bool,
     /// Whether the layout of memory decides the outcome, as with a wild pointer or a corrupt heap.
     pub is_layout_sensitive: bool,
+    /// What a sanitizer said about the crash of a plain run.
+    pub remarks: SanitizerRemarks,
 }
 
 /// Confirms the seed's crash, and changes the launch settings of `subject` as far as the crash
@@ -139,6 +141,7 @@ fn measure(
     let profile = SeedProfile {
         plain_kind: Some(kind.clone()),
         may_be_abort: run.may_be_abort(),
+        remarks: SanitizerRemarks::parse(&run.stderr),
         plain_time: run.elapsed,
         is_nondeterministic,
         ..SeedProfile::default()

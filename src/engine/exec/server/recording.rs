@@ -102,7 +102,7 @@ impl ProbeData {
         }
     }
 
-    /// Returns how often the last run passed each switch, provided that they were all off.
+    /// Returns how often the last run passed each switch that was off.
     pub fn executions(&self, shared: &SharedMemory) -> Vec<u64> {
         let fields = shared.fields(&self.layout.switches);
         let countdowns = fields.iter().step_by(SWITCH_SIZE / 8);

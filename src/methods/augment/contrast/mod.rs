@@ -48,7 +48,7 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     };
     let result = explore_with(campaign, crash.as_ref().ok());
     if let Some(cache) = campaign.slices {
-        cache.put(crash.map(|crash| crash.slice));
+        cache.put(crash.map(|crash| crash.analysis));
     }
     result
 }
@@ -207,7 +207,7 @@ impl ContrastWorker<'_, '_, '_, '_> {
 
     fn add_to_statistics(&self, label: Label) {
         if let Some(top_lines) = &self.shared.top_lines {
-            lock(top_lines).statistics.add(label, self.worker.last());
+            lock(top_lines).observations.add(label, self.worker.last());
         }
     }
 }

@@ -6,9 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::engine::exec::Executor;
 use crate::methods::corpus::Label;
-use crate::methods::extract::causal::{
-    LineStatistics, ScoredLine, TracedCrash, WEIGHTS, short_name,
-};
+use crate::methods::extract::causal::{Observations, ScoredLine, TracedCrash, WEIGHTS};
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::values::{Pointers, leading_bits};
 
@@ -39,8 +37,8 @@ pub enum Interest {
 
 /// The current top lines, and what runs have shown of them so far.
 pub struct TopLines<'a> {
-    /// The statistics of the runs whose inputs have been kept.
-    pub statistics: LineStatistics<'a>,
+    /// What has been seen in the runs whose inputs have been kept.
+    pub observations: Observations<'a>,
     /// The latest rankings, oldest first.
     rankings: VecDeque<Vec<ScoredLine>>,
     /// The indices of the latest ranking's top lines, each with its best predicate.
@@ -58,7 +56,7 @@ impl<'a> TopLines<'a> {
     /// Makes the first ranking, which rests on the trace alone, and tells the user of it.
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         let mut top = Self {
-            statistics: LineStatistics::new(crash),
+            observations: Observations::new(crash),
             rankings: VecDeque::new(),
             watched: Vec::new(),
             next_rerank: FIRST_RERANK_RUNS,
@@ -69,7 +67,7 @@ impl<'a> TopLines<'a> {
         };
         top.rerank();
         let first = top.watched.iter().take(3);
-        let names = Vec::from_iter(first.map(|&(line, _)| short_name(&crash.lines[line].source)));
+        let names = Vec::from_iter(first.map(|&(line, _)| crash.lines[line].source.short_name()));
         let message = format!("first suspects, from one run: {}", names.join(", "));
         crash.subject.monitor().detail(&message);
         top
@@ -87,7 +85,7 @@ impl<'a> TopLines<'a> {
     /// Returns how interesting the last run is. From now on, what it has shown counts as known.
     pub fn assess(&mut self, label: Label, run: &Executor<'_>) -> Interest {
         self.runs_by_label[label as usize] += 1;
-        let crash = self.statistics.crash;
+        let crash = self.observations.all.crash;
         let (pointers, entered) = (Pointers::new(crash.subject), crash.block_counters(run));
         let mut interest = Interest::None;
         let mut note = |fact: u64, contradicts: bool| {
@@ -118,9 +116,9 @@ impl<'a> TopLines<'a> {
     }
 
     fn rerank(&mut self) {
-        let ranking = WEIGHTS.rank(&self.statistics.features());
+        let ranking = WEIGHTS.rank(&self.observations.features());
         let watch = |line: &ScoredLine| {
-            let best = self.statistics.best_predicate(line.index);
+            let best = self.observations.all.best_predicate(line.index);
             (line.index, best.map(|best| best.predicate))
         };
         self.watched = ranking.iter().take(WATCHED_LINES).map(watch).collect();

@@ -56,12 +56,11 @@ pub fn force(
         let switch = switches.0.partition_point(|&at| at < instruction.address);
         // The execution nearest to the fault is counted from the end of the run, because the
         // trace may have lost its start.
-        let later_executions = instruction.nearest.map_or(0, |nearest| nearest.later);
         let setting = SwitchSetting {
             switch,
-            execution: executions[switch].saturating_sub(later_executions),
+            execution: executions[switch].saturating_sub(instruction.nearest.later),
             value: match change {
-                Intervention::FlipBranch => 0,
+                Intervention::FlipBranch => u64::from(instruction.nearest.is_taken == Some(false)),
                 Intervention::SetValue { value, .. } => value,
             },
         };
@@ -71,7 +70,15 @@ pub fn force(
         }
         let outcome = forcer.run(replay.corpus.seed(), Some(setting), timeout)?;
         let effect = Effect::from_outcome(&outcome, subject.crash());
-        forced_runs.push((line, ForcedRun { change, effect }));
+        let work_kept = work_kept(&executions, &forcer.executions(), switch);
+        forced_runs.push((
+            line,
+            ForcedRun {
+                change,
+                effect,
+                work_kept,
+            },
+        ));
     }
     Ok(forced_runs)
 }
@@ -83,9 +90,7 @@ fn plan<'a>(
 ) -> impl Iterator<Item = (usize, &'a SlicedInstruction, Intervention)> {
     let subject = statistics.crash.subject;
     let mut instructions = Vec::from_iter(statistics.crash.instructions(line));
-    let distance =
-        |at: &SlicedInstruction| at.nearest.map_or(f64::INFINITY, |nearest| nearest.steps);
-    instructions.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+    instructions.sort_by(|a, b| a.nearest.steps.total_cmp(&b.nearest.steps));
 
     let predicates = statistics.good_predicates(line).into_iter();
     let value = predicates.rev().find_map(|fitted| {
@@ -101,8 +106,19 @@ fn plan<'a>(
         can_force.then_some((line, *instruction, Intervention::SetValue { site, value }))
     });
     let branches = subject.program().branches();
-    instructions.retain(|at| branches.binary_search(&at.address).is_ok());
+    instructions
+        .retain(|at| at.nearest.is_taken.is_some() && branches.binary_search(&at.address).is_ok());
     let flips = instructions.into_iter().take(MAX_BRANCHES);
     let flips = flips.map(move |at| (line, at, Intervention::FlipBranch));
     flips.chain(value)
+}
+
+/// Returns the percentage of the switches, other than the `forced` one, that a run has passed at
+/// least as often as the crash did.
+fn work_kept(in_crash: &[u64], in_run: &[u64], forced: usize) -> u8 {
+    let others = (0..in_crash.len()).filter(|&other| other != forced && in_crash[other] > 0);
+    let kept = others
+        .clone()
+        .filter(|&other| in_run[other] >= in_crash[other]);
+    (100 * kept.count() / others.count().max(1)) as u8
 }

@@ -3,13 +3,15 @@
 //!
 //! The method has three parts, and this file runs them in turn:
 //!
-//! 1. `traced`, `statistics` and `forcing` measure each line, which gives the `features`.
-//! 2. `model` scores the features, by the `terms` and their `weights`.
+//! 1. `traced`, `statistics`, `measuring` and `forcing` measure each line, which gives the `features`.
+//! 2. `model` scores the features, by the `terms` and their `weights`, and gives a `confidence`.
 //! 3. `wording` and `roles` put the result into sentences, and `input` adds the smallest input.
 
+pub mod confidence;
 mod features;
 mod forcing;
 mod input;
+mod measuring;
 mod model;
 mod roles;
 mod statistics;
@@ -26,12 +28,11 @@ use std::thread;
 use std::time::Duration;
 
 pub use features::Features;
+pub use measuring::Observations;
 pub use model::{CrashCosts, ScoredLine};
-pub use roles::short_name;
-pub use statistics::LineStatistics;
-pub use terms::TERMS;
+pub use terms::{PerTerm, TERMS};
 pub use traced::TracedCrash;
-pub use weights::{Constants, WEIGHTS, Weights};
+pub use weights::{WEIGHTS, Weights};
 
 use super::baselines;
 use super::replay::Replay;
@@ -65,9 +66,9 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
 fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, Error> {
     let observing = replay.at_most(MAX_RUNS_PER_LABEL);
     let observing = observing.within_share(OBSERVING_SHARE);
-    let statistics = observe(&observing, crash)?;
+    let observations = observe(&observing, crash)?;
     let was_cut_short = observing.is_late() && !replay.is_late();
-    let mut features = statistics.features();
+    let (mut features, statistics) = (observations.features(), &observations.all);
 
     // One core forces the top lines while another examines the input.
     let top = WEIGHTS.lines_to_force(&features);
@@ -75,7 +76,7 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, 
         features.lines[line].is_chosen_for_forcing = true;
     }
     let within = |time: Duration| replay.within_share(STEP_SHARE).within(time);
-    let force = || forcing::force(&within(FORCING_TIME), &statistics, top.into_iter());
+    let force = || forcing::force(&within(FORCING_TIME), statistics, top.into_iter());
     let examine = || input::examine(&within(EXAMINING_TIME), &crash.probes());
     let (forced_runs, input) = thread::scope(|scope| {
         if replay.subject.options().jobs <= 1 {
@@ -93,7 +94,8 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, 
     let input = or_omit(input, "the input was not examined", &mut omissions);
     let ranked = WEIGHTS.rank(&features);
 
-    let is_partial = crash.slice.is_truncated && !crash.subject.crash().is_stack_overflow();
+    let is_partial =
+        crash.analysis.slice.is_truncated && !crash.subject.crash().is_stack_overflow();
     let partial = is_partial.then_some(
         "the crashing run is too long to follow whole, so only its last part is analysed. A cause \
          before that is missed; a shorter input, or more --time, may bring it in",
@@ -111,8 +113,12 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, 
             "there was time to compare only {runs} of the inputs; raise --time"
         ));
     }
-    let suspects = wording::suspects(&statistics, &features, &ranked);
+    let suspects = wording::suspects(statistics, &features, &ranked);
     let evidence = Evidence {
+        diagnosis: crash.analysis.diagnosis.clone(),
+        confidence: WEIGHTS
+            .confidence(&features, &ranked)
+            .map(|chance| (100.0 * chance).round() / 100.0),
         landmarks: roles::landmarks(crash),
         input,
         doubts,
@@ -123,11 +129,8 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, 
 
 /// Runs the corpus under the crash's probes. The trace alone gives a ranking, so unlike other
 /// methods this one does not run even the first input past the deadline.
-fn observe<'a>(
-    replay: &Replay<'_>,
-    crash: &'a TracedCrash<'a>,
-) -> Result<LineStatistics<'a>, Error> {
-    let statistics = Mutex::new(LineStatistics::new(crash));
+fn observe<'a>(replay: &Replay<'_>, crash: &'a TracedCrash<'a>) -> Result<Observations<'a>, Error> {
+    let observations = Mutex::new(Observations::new(crash));
     if !replay.is_late() {
         replay.observe_with(
             &crash.probes(),
@@ -136,10 +139,10 @@ fn observe<'a>(
                 executor.set_deadline(replay.deadline());
                 executor.run(input)
             },
-            |(), label, run| lock(&statistics).add(label, run),
+            |(), label, run| lock(&observations).add(label, run),
         )?;
     }
-    Ok(into_inner(statistics))
+    Ok(into_inner(observations))
 }
 
 /// Lets the ranking do without an optional step that was interrupted or failed. A failure is added

@@ -1,36 +1,29 @@
 //! Causal's score: a pure function of [`Features`] and [`Weights`].
 //!
-//! A line's score is the product of its [`TERMS`], which reports group into [`Factors`]. A line may
-//! play several [`Part`]s (roles) in the crash; it is scored in each, and the highest score counts.
+//! A line's score is the product of its [`TERMS`], which reports group into [`Factors`].
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
+use super::confidence;
 use super::features::Features;
-use super::terms::{LineInPart, PerTerm, TERMS};
-use super::weights::{Constants, Weights};
+use super::terms::{PerTerm, TERMS};
+use super::weights::Weights;
 use crate::methods::rank::evidence::Factors;
-use crate::trace::Part;
 
 /// The number of top lines that are tested by forcing.
 const FORCED_LINES: usize = 80;
+/// A score is divided by its place among its function's lines, raised to this power.
+const VARIETY_POWER: f64 = 0.4;
 
-/// The costs of a crash's lines. They do not depend on the terms' weights, so fitting computes
-/// them once.
-pub struct CrashCosts {
-    /// One entry for each part of each line, in the order of the lines.
-    rows: Vec<(usize, Option<Part>, PerTerm)>,
-    executed_lines: usize,
-}
+/// The costs of a crash's lines, each with the id of its function. They do not depend on the terms'
+/// weights, so fitting computes them once.
+pub struct CrashCosts(pub Vec<(usize, PerTerm)>);
 
 /// A line with the factors of its score.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ScoredLine {
     /// The line's index in [`Features::lines`].
     pub index: usize,
-    /// The part in which the line scores highest, or `None` if the fault does not depend on it.
-    pub part: Option<Part>,
-    /// The cost of each term in that part.
-    pub costs: PerTerm,
     pub factors: Factors,
 }
 
@@ -39,67 +32,42 @@ impl ScoredLine {
         self.factors.product()
     }
 
-    /// Returns the score that the line would have if no line of its part were ahead of it.
+    /// Returns the score that the line would have if no line of its function were ahead of it.
     pub fn score_without_variety(&self) -> f64 {
         self.score() / self.factors.variety
     }
 }
 
 impl CrashCosts {
-    pub fn new(crash: &Features, constants: Constants) -> Self {
-        let mut rows = Vec::new();
-        for (index, features) in crash.lines.iter().enumerate() {
-            let parts = (features.parts.iter()).map(|&(part, distance)| (Some(part), distance));
-            let unconnected = features.parts.is_empty().then_some((None, f64::INFINITY));
-            for (part, distance) in parts.chain(unconnected) {
-                let line = LineInPart {
-                    features,
-                    part,
-                    distance,
-                    runs: crash.runs,
-                    constants,
-                };
-                let costs = std::array::from_fn(|term| (TERMS[term].cost)(&line));
-                rows.push((index, part, costs));
-            }
-        }
-        Self {
-            rows,
-            executed_lines: crash.executed_lines,
-        }
+    pub fn new(crash: &Features) -> Self {
+        let lines = crash.lines.iter();
+        Self(Vec::from_iter(lines.map(|line| {
+            (
+                line.function.id,
+                std::array::from_fn(|term| (TERMS[term].cost)(line, crash)),
+            )
+        })))
     }
 
     /// Scores every line with these weights of the terms, and returns the lines best first.
     pub fn rank(&self, weights: &PerTerm) -> Vec<ScoredLine> {
-        let mut by_part: BTreeMap<Option<Part>, Vec<ScoredLine>> = BTreeMap::new();
-        for &(index, part, costs) in &self.rows {
+        let score = |(index, (_, costs)): (usize, &(usize, PerTerm))| {
             let mut factors = Factors::NEUTRAL;
             for ((term, weight), cost) in TERMS.iter().zip(weights).zip(costs) {
                 *(term.factor)(&mut factors) *= (-weight * cost).exp();
             }
-            by_part.entry(part).or_default().push(ScoredLine {
-                index,
-                part,
-                costs,
-                factors,
-            });
+            ScoredLine { index, factors }
+        };
+        let mut ranked = Vec::from_iter(self.0.iter().enumerate().map(score));
+        ranked.sort_by(|a, b| b.score().total_cmp(&a.score()));
+        // The lines of one function score alike, and are right or wrong together. Lowering all but
+        // the first makes the top lines offer different explanations.
+        let mut places: HashMap<usize, f64> = HashMap::new();
+        for line in &mut ranked {
+            let place = places.entry(self.0[line.index].0).or_default();
+            *place += 1.0;
+            line.factors.variety = place.powf(-VARIETY_POWER);
         }
-        // Lines of one part score alike, yet only one of them can be to blame. Dividing each score
-        // by its place in the part makes the first few lines offer different explanations.
-        let line_count = self.rows.last().map_or(0, |&(index, ..)| index + 1);
-        let mut best_by_line: Vec<Option<ScoredLine>> = vec![None; line_count];
-        for (part, mut rivals) in by_part {
-            rivals.sort_by(|a, b| b.score().total_cmp(&a.score()));
-            for (place, mut rival) in (1..).zip(rivals) {
-                let place = part.map_or(self.executed_lines, |_| place);
-                rival.factors.variety = (place as f64).recip();
-                let best = &mut best_by_line[rival.index];
-                if best.is_none_or(|best| rival.score() > best.score()) {
-                    *best = Some(rival);
-                }
-            }
-        }
-        let mut ranked = Vec::from_iter(best_by_line.into_iter().flatten());
         ranked.sort_by(|a, b| b.score().total_cmp(&a.score()));
         ranked
     }
@@ -108,7 +76,7 @@ impl CrashCosts {
 impl Weights {
     /// Scores every line, and returns them best first.
     pub fn rank(&self, features: &Features) -> Vec<ScoredLine> {
-        CrashCosts::new(features, self.constants).rank(&self.terms)
+        CrashCosts::new(features).rank(&self.terms)
     }
 
     /// Returns the indices of the lines to force, given features that have no forced runs yet.
@@ -116,44 +84,51 @@ impl Weights {
         let top = self.rank(features).into_iter().take(FORCED_LINES);
         top.map(|line| line.index).collect()
     }
+
+    /// Returns the chance that the first of the `ranked` lines is right.
+    pub fn confidence(&self, features: &Features, ranked: &[ScoredLine]) -> Option<f64> {
+        Some(confidence::chance(
+            &self.signs,
+            &confidence::signs(features, ranked)?,
+        ))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The line steers from 2 steps away and has 4 callers, and forcing it changes nothing. Its
-    /// condition separates the labels by 0.8, and reaching it by 0.5.
-    const FEATURES: &str = r#"{"runs": {"crashing": 10, "passing": 10}, "executed_lines": 1,
-        "lines": [{"parts": [["Steers", 2]], "callers": 4,
+    /// The line is 2 steps away, in a function of 5 lines and 4 callers, and flipping it stops the
+    /// crash. Reaching it separates the labels by 0.5, and its condition the near ones by 0.78.
+    const FEATURES: &str = r#"{"runs": {"crashing": 10, "passing": 10}, "near_passing": 8,
+        "is_from_zero": true, "lines": [{"distance": 2, "cues": ["Involved"], "callee_callers": 10,
+        "function": {"id": 0, "lines": 5, "callers": 4, "entered": {"crashing": 10, "passing": 5}},
         "reached": {"crashing": 10, "passing": 5}, "held": {"crashing": 9, "passing": 1},
-        "forced_runs": [{"change": "FlipBranch", "effect": "SameCrash"}]}]}"#;
+        "held_near": {"crashing": 9, "passing": 1},
+        "forced_runs": [{"change": "FlipBranch", "effect": "Pass", "work_kept": 50}]}]}"#;
 
     #[test]
     fn each_weight_changes_the_score_as_documented() {
         let features: Features = serde_json::from_str(FEATURES).unwrap();
-        let neutral = Weights {
-            terms: [0.0; TERMS.len()],
-            constants: Constants {
-                max_distance: 20.0,
-                base_separation: 0.1,
-            },
-        };
-        let check = |changes: &[(&str, f64)], expected: f64| {
-            let mut numbers: BTreeMap<String, f64> = toml::from_str(&neutral.to_toml()).unwrap();
-            numbers.extend(changes.iter().map(|&(name, value)| (name.into(), value)));
-            let weights = Weights::parse(&toml::to_string(&numbers).unwrap()).unwrap();
-            let found = weights.rank(&features)[0].score();
-            assert!((found - expected).abs() < 1e-9, "{changes:?}: {found}");
-        };
-        check(&[], 1.0);
-        check(&[("decay", 1.0)], (-2.0_f64).exp());
-        check(&[("decay", 1.0), ("max_distance", 1.0)], (-1.0_f64).exp());
-        check(&[("condition_power", 1.0)], 0.9 / 1.1);
-        check(&[("reach_power", 1.0)], 0.6 / 1.1);
-        check(&[("reach_power", 1.0), ("base_separation", 1.0)], 0.75);
-        check(&[("callers_power", 0.5)], 0.5);
-        check(&[("release_odds", 5.0)], 0.2);
-        check(&[("forcing_odds", 2.5)], 0.16);
+        for (name, expected) in [
+            ("distance_power", 1.0 / 9.0),
+            ("involved_odds", 1.0),
+            ("leaving_odds", 0.5),
+            ("zero_use_odds", 0.5),
+            ("reach_odds", 0.5_f64.powf(0.5)),
+            ("condition_odds", 0.5_f64.powf(0.22)),
+            ("flip_odds", 0.5_f64.powf(63.0 / 64.0)),
+            ("no_effect_odds", 1.0),
+            ("callers_power", 1.0 / 16.0),
+            ("callee_power", 0.25),
+            ("size_power", 1.0 / 16.0),
+        ] {
+            let weight = |term: usize| match &TERMS[term] {
+                term if term.name == name => term.weight(2.0),
+                _ => 0.0,
+            };
+            let found = CrashCosts::new(&features).rank(&std::array::from_fn(weight))[0].score();
+            assert!((found - expected).abs() < 1e-9, "{name}: {found}");
+        }
     }
 }

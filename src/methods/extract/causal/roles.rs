@@ -1,30 +1,78 @@
 //! The wording of what the slice shows: a line's role in the crash, the chain of lines from it to
 //! the fault, and the crash's landmarks. A "block" here is a heap allocation, not a basic block.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
+use super::features::Cue;
 use super::traced::TracedCrash;
+use crate::diagnosis::{Diagnosis, Event};
 use crate::failure::FailureKind;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::{Address, SourceLine};
 use crate::trace::LandmarkKind::*;
 use crate::trace::{Landmark, LandmarkKind, Link, Part, PathToFault};
 
-/// Returns a line's file name and number, such as `lapi.c:1292`.
-pub fn short_name(line: &SourceLine) -> String {
-    let name = Path::new(&*line.file).file_name().unwrap_or_default();
-    format!("{}:{}", name.display(), line.line)
+/// Returns a sentence on what a line has to do with the crash: its share in the diagnosis, or else
+/// its part on the way to the fault.
+pub fn describe(crash: &TracedCrash<'_>, line: usize, cues: &BTreeSet<Cue>) -> String {
+    let (source, path) = (&crash.lines[line].source, crash.nearest_path(line));
+    let is_fault = path.is_some_and(|(_, path)| path.part == Part::Faults);
+    let diagnosis = crash.analysis.diagnosis.as_ref().filter(|_| !is_fault);
+    match (diagnosis.and_then(|diagnosis| describe_share(diagnosis, source)), path) {
+        (Some(share), _) => share,
+        _ if cues.contains(&Cue::AfterReceiving) && !cues.contains(&Cue::Involved) => {
+            "it follows the line that gets the bad value, and a check could go in between".to_owned()
+        }
+        (None, Some((at, path))) => describe_part(crash, at, path),
+        _ if cues.contains(&Cue::BeforeKeyLine) => {
+            "it comes just before a line that handles the bad value, and a check could go in between".to_owned()
+        }
+        _ => "it ran before the crash, which does not depend on it directly".to_owned(),
+    }
 }
 
-/// Returns a sentence on what the instruction at `at` has to do with the crash.
-pub fn describe(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> String {
+/// Says what the diagnosis has a line do to one of its operands, if anything.
+fn describe_share(diagnosis: &Diagnosis, line: &SourceLine) -> Option<String> {
+    diagnosis.operands.iter().find_map(|operand| {
+        let name = operand
+            .name
+            .as_ref()
+            .map_or(String::new(), |name| format!(" `{name}`"));
+        let value = format!("the {}{name}", operand.role.noun());
+        let mut facts = operand
+            .facts
+            .iter()
+            .filter(|fact| fact.line.as_ref() == Some(line));
+        facts.find_map(|fact| {
+            Some(match fact.event {
+                Event::Wrapped => format!("its arithmetic wraps around, and gives {value}"),
+                Event::Narrowed => format!("it cuts off the number that becomes {value}"),
+                Event::Read => format!("it reads the input from which {value} comes"),
+                Event::Computed | Event::Counted => format!("it computes what becomes {value}"),
+                Event::Tested => {
+                    format!("it is the last test before {value} is used, and lets it pass")
+                }
+                Event::Unwritten => format!("{value} comes from memory that is left unset here"),
+                Event::Outdated => format!("it changes the original of {value}, and not the copy"),
+                _ => return None,
+            })
+        })
+    })
+}
+
+/// Says what the instruction at `at` does on its path to the fault.
+fn describe_part(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> String {
     let own_line = crash.line_at(at);
     // The chain may lead through the system's headers, which have no lines, and end there.
     let links = path.chain.iter();
     let mut lines = links.filter_map(|&(_, to)| crash.line_at(to)).peekable();
     let stays_on_line = lines.peek() == own_line.as_ref();
     let to = lines.find(|line| Some(line) != own_line.as_ref());
-    let Some((&(link, _), to)) = path.chain.first().zip(to.as_ref().map(short_name)) else {
+    let Some((&(link, _), to)) = path
+        .chain
+        .first()
+        .zip(to.as_ref().map(SourceLine::short_name))
+    else {
         return match path.is_whole {
             true => describe_fault(crash, at).0,
             false => "the crash depends on it".to_owned(),
@@ -59,7 +107,7 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
     let is_unnoticed = |Landmark { stack, kind }: &&Landmark| {
         stack[0] == at && matches!(kind, UsedFreed | Overran | Smashed)
     };
-    if let Some(landmark) = traced.slice.landmarks.iter().find(is_unnoticed) {
+    if let Some(landmark) = traced.analysis.slice.landmarks.iter().find(is_unnoticed) {
         let clause = describe_event(landmark.kind);
         return (format!("it {clause}"), clause);
     }
@@ -72,7 +120,7 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
         .filter(|_| crash.handler().is_empty());
     let pointer = pointer.and_then(|at| program.name_pointer(at));
     let detail = match pointer.filter(|_| crash.kind != FailureKind::FPE) {
-        Some(pointer) if traced.slice.is_null => format!(", as {pointer} is NULL"),
+        Some(pointer) if traced.analysis.slice.is_null => format!(", as {pointer} is NULL"),
         Some(pointer) => format!(", going through {pointer}"),
         None => String::new(),
     };
@@ -135,7 +183,13 @@ pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
             role: describe_event(landmark.kind),
         })
     };
-    crash.slice.landmarks.iter().filter_map(role).collect()
+    crash
+        .analysis
+        .slice
+        .landmarks
+        .iter()
+        .filter_map(role)
+        .collect()
 }
 
 fn describe_event(event: LandmarkKind) -> String {

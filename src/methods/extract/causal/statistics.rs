@@ -1,8 +1,7 @@
-//! Statistics of what a corpus's runs did on a traced crash's lines, and the features that follow.
+//! Statistics of what a corpus's runs did on a traced crash's lines.
 
 use std::collections::BTreeMap;
 
-use super::features::{Features, LineFeatures};
 use super::traced::TracedCrash;
 use crate::engine::exec::Executor;
 use crate::methods::corpus::{Label, Tally};
@@ -57,25 +56,10 @@ impl<'a> LineStatistics<'a> {
         }
     }
 
-    /// Measures every line. Forcing adds its runs later.
-    pub fn features(&self) -> Features {
-        let measure = |line: usize| {
-            let (reached, parts) = (self.reached(line), self.crash.parts(line).into_iter());
-            LineFeatures {
-                parts: Vec::from_iter(parts.map(|(part, (_, nearest))| (part, nearest.steps))),
-                callers: self.crash.first_instruction(line).callers,
-                reached,
-                held: self.best_predicate(line).map_or(reached, |best| best.held),
-                is_chosen_for_forcing: false,
-                forced_runs: Vec::new(),
-            }
-        };
-        Features {
-            runs: self.runs,
-            executed_lines: self.crash.lines.len(),
-            lines: (0..self.crash.lines.len()).map(measure).collect(),
-            sources: Vec::from_iter(self.crash.lines.iter().map(|line| line.source.clone())),
-        }
+    /// Returns the runs in which a line's best condition held, which may be just that it ran.
+    pub fn held(&self, line: usize) -> Tally {
+        self.best_predicate(line)
+            .map_or_else(|| self.reached(line), |best| best.held)
     }
 
     /// Returns a line's most accurate predicate, if that is more accurate than reaching the line.
@@ -94,7 +78,7 @@ impl<'a> LineStatistics<'a> {
     }
 
     /// Returns the runs that reached a line, going by its block that best separates the labels.
-    fn reached(&self, line: usize) -> Tally {
+    pub fn reached(&self, line: usize) -> Tally {
         let (line, all) = (&self.crash.lines[line], self.runs);
         let blocks = line.blocks.iter().map(|block| self.blocks[block]);
         let reached = match self.crash.subject.crash().place.as_ref() == Some(&line.source) {

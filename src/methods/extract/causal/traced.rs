@@ -3,14 +3,15 @@
 //! It says which blocks, branches and values to watch in other runs. Contrast and Causal both
 //! start from it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::diagnosis::{SeedAnalysis, SeedCache};
 use crate::engine::exec::{Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::program::{Address, Program, SiteKind, SourceLine};
-use crate::trace::{Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction};
+use crate::trace::{Part, PathToFault, SliceError, SlicedInstruction};
 
 /// Values are recorded only on this many lines, the nearest to the fault.
 const LINES_WITH_VALUES: usize = 600;
@@ -18,7 +19,7 @@ const LINES_WITH_VALUES: usize = 600;
 /// The seed's crash with the lines that it executed.
 pub struct TracedCrash<'a> {
     pub subject: &'a Subject,
-    pub slice: Slice,
+    pub analysis: SeedAnalysis,
     /// The lines, nearest to the fault first. Features and scores refer to them by index.
     pub lines: Vec<TracedLine>,
 }
@@ -38,11 +39,12 @@ impl<'a> TracedCrash<'a> {
     /// Takes the seed's slice from `cache`, or else traces the seed within `deadline`.
     pub fn open(
         subject: &'a Subject,
-        cache: Option<&SliceCache>,
+        cache: Option<&SeedCache>,
         deadline: Option<Instant>,
     ) -> Result<Self, SliceError> {
-        let cached = cache.and_then(SliceCache::take);
-        let slice = cached.unwrap_or_else(|| Slice::of_seed(subject, deadline))?;
+        let cached = cache.and_then(SeedCache::take);
+        let analysis = cached.unwrap_or_else(|| SeedAnalysis::new(subject, deadline))?;
+        let slice = &analysis.slice;
         let mut lines = group_by_line(subject, &slice.instructions);
         let distance = |line: &TracedLine| {
             let paths = (line.executed.iter()).flat_map(|&index| &slice.instructions[index].paths);
@@ -54,7 +56,7 @@ impl<'a> TracedCrash<'a> {
         }
         Ok(Self {
             subject,
-            slice,
+            analysis,
             lines,
         })
     }
@@ -79,30 +81,22 @@ impl<'a> TracedCrash<'a> {
     }
 
     pub fn instructions(&self, line: usize) -> impl Iterator<Item = &SlicedInstruction> {
-        (self.lines[line].executed.iter()).map(|&index| &self.slice.instructions[index])
+        (self.lines[line].executed.iter()).map(|&index| &self.analysis.slice.instructions[index])
     }
 
     pub fn first_instruction(&self, line: usize) -> &SlicedInstruction {
-        &self.slice.instructions[self.lines[line].executed[0]]
+        &self.analysis.slice.instructions[self.lines[line].executed[0]]
     }
 
-    /// Returns, for each part that a line plays, its instruction that is nearest to the fault.
-    pub fn parts(&self, line: usize) -> BTreeMap<Part, (Address, &PathToFault)> {
-        let mut parts = BTreeMap::new();
-        for instruction in self.instructions(line) {
-            for path in &instruction.paths {
-                // A function's opening line only receives its arguments, and so plays no part.
-                if instruction.is_opening && path.part != Part::Faults {
-                    continue;
-                }
-                let candidate = (instruction.address, path);
-                let nearest = parts.entry(path.part).or_insert(candidate);
-                if path.steps < nearest.1.steps {
-                    *nearest = candidate;
-                }
-            }
-        }
-        parts
+    /// Returns the instruction of a line that is nearest to the fault, with its path there.
+    pub fn nearest_path(&self, line: usize) -> Option<(Address, &PathToFault)> {
+        let paths = self.instructions(line).flat_map(|instruction| {
+            // A function's opening line only receives its arguments, and so plays no part.
+            let plays_part =
+                |path: &&PathToFault| !instruction.is_opening || path.part == Part::Faults;
+            (instruction.paths.iter().filter(plays_part)).map(|path| (instruction.address, path))
+        });
+        paths.min_by(|(_, a), (_, b)| a.steps.total_cmp(&b.steps).then(a.part.cmp(&b.part)))
     }
 }
 

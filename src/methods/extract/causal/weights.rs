@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::confidence::{PerSign, SIGN_NAMES};
 use super::terms::{PerTerm, TERMS, Term};
 
 /// The weights that are compiled in.
@@ -12,22 +13,16 @@ pub static WEIGHTS: LazyLock<Weights> =
 const HEADER: &str =
     "# The weights of Causal's score, from `rcabench train fit`. See docs/causal.md.";
 
-/// The numbers in the score.
+/// A larger weight than this would make the confidence 0 or 1.
+const MAX_SIGN_WEIGHT: f64 = 100.0;
+
+/// The numbers in the score and in the confidence.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weights {
     /// The weight of each term, which is never negative.
     pub terms: PerTerm,
-    pub constants: Constants,
-}
-
-/// The numbers that shape the costs. They are chosen, and fitting leaves them as they are.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Constants {
-    /// The cap on distances. A line that the fault does not depend on gets this distance rather
-    /// than no score, because the bug may be that the fault should have depended on it.
-    pub max_distance: f64,
-    /// The amount added to each separation, so that none makes the score zero.
-    pub base_separation: f64,
+    /// The weight of each sign in the confidence.
+    pub signs: PerSign,
 }
 
 impl Weights {
@@ -39,17 +34,17 @@ impl Weights {
             Some(number) if number >= min && number.is_finite() => Ok(number),
             _ => Err(format!("it needs `{name}`, a number of at least {min}")),
         };
-        let constants = Constants {
-            max_distance: take("max_distance", 0.0)?,
-            base_separation: take("base_separation", 0.001)?,
-        };
+        let mut signs = [0.0; SIGN_NAMES.len()];
+        for (weight, name) in signs.iter_mut().zip(SIGN_NAMES) {
+            *weight = take(name, -MAX_SIGN_WEIGHT)?;
+        }
         let mut terms = [0.0; TERMS.len()];
         for (weight, term) in terms.iter_mut().zip(TERMS) {
             *weight = term.weight(take(term.name, term.written(0.0))?);
         }
         match numbers.keys().next() {
             Some(name) => Err(format!("no weight is called `{name}`")),
-            None => Ok(Self { terms, constants }),
+            None => Ok(Self { terms, signs }),
         }
     }
 
@@ -57,12 +52,11 @@ impl Weights {
     pub fn to_toml(self) -> String {
         let line =
             |(term, weight): (&Term, f64)| format!("{} = {:.2}\n", term.name, term.written(weight));
+        let sign = |(name, weight): (&&str, f64)| format!("{name} = {weight:.2}\n");
         format!(
-            "{HEADER}\n{}\n# These are chosen, not fitted.\nmax_distance = {:?}\n\
-             base_separation = {:?}\n",
+            "{HEADER}\n{}\n# The weights of its confidence.\n{}",
             String::from_iter(TERMS.iter().zip(self.terms).map(line)),
-            self.constants.max_distance,
-            self.constants.base_separation,
+            String::from_iter(SIGN_NAMES.iter().zip(self.signs).map(sign)),
         )
     }
 
@@ -78,7 +72,7 @@ impl Term {
         if self.is_odds { weight.exp() } else { weight }
     }
 
-    fn weight(&self, written: f64) -> f64 {
+    pub fn weight(&self, written: f64) -> f64 {
         if self.is_odds { written.ln() } else { written }
     }
 }
@@ -92,8 +86,11 @@ mod tests {
         let text = WEIGHTS.to_toml();
         assert_eq!(Weights::parse(&text), Ok(*WEIGHTS));
         for (text, complaint) in [
-            (text.replace("decay = ", "decay = -1"), "`decay`"),
-            (text.replace("decay", "#"), "`decay`"),
+            (
+                text.replace("distance_power = ", "distance_power = -1"),
+                "`distance_power`",
+            ),
+            (text.replace("distance_power", "#"), "`distance_power`"),
             (text + "luck = 1.0", "`luck`"),
         ] {
             assert!(Weights::parse(&text).unwrap_err().contains(complaint));

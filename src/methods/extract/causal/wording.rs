@@ -16,6 +16,8 @@ use crate::program::Program;
 const LINES_IN_FULL: usize = 50;
 /// A condition that separates the labels less than this is not worth a reader's time.
 const MIN_SEPARATION_SHOWN: f64 = 0.2;
+/// A flipped branch that stops the crash is mentioned if the run keeps this much of its work.
+const MIN_WORK_SHOWN: f64 = 0.5;
 /// The evidence is weak if none of the first `LEADING_LINES` separates the labels this well.
 const CONVINCING_SEPARATION: f64 = 0.5;
 const LEADING_LINES: usize = 3;
@@ -34,14 +36,9 @@ pub fn suspects(
     let describe = |(place, scored): (usize, &ScoredLine)| {
         let (index, in_full) = (scored.index, place < LINES_IN_FULL);
         let line = &features.lines[index];
-        let path = scored.part.map(|part| crash.parts(index)[&part]);
-        let (at, role) = match path {
-            Some((at, path)) => (at, roles::describe(crash, at, path)),
-            None => (
-                crash.first_instruction(index).address,
-                "it ran before the crash, which does not depend on it directly".to_owned(),
-            ),
-        };
+        let path = crash.nearest_path(index);
+        let at = path.map_or(crash.first_instruction(index).address, |(at, _)| at);
+        let role = roles::describe(crash, index, &line.cues);
         let score = (scored.score() / ranked[0].score()).sqrt();
         let mut lines = crash.subject.crash().lines_of(program, at).into_iter();
         let mut suspect = Suspect::new(lines.next()?, score, role);
@@ -171,7 +168,17 @@ fn describe_forcing(program: &Program, line: &LineFeatures) -> Option<String> {
         true => (Effect::SameCrash, "does not stop"),
         false => (Effect::Pass, "stops"),
     };
-    let forced = line.forced_runs.iter().find(|run| run.effect == effect)?;
+    let runs = line
+        .forced_runs
+        .iter()
+        .rev()
+        .filter(|run| run.effect == effect);
+    let forced = runs.max_by_key(|run| (run.change == Intervention::FlipBranch, run.work_kept))?;
+    // Turning away from the work, or from a failed check, stops any crash.
+    let is_telling = effect == Effect::SameCrash
+        || forced.change != Intervention::FlipBranch
+        || line.work_kept_by_flipping() >= MIN_WORK_SHOWN;
+    is_telling.then_some(())?;
     let change = match forced.change {
         Intervention::FlipBranch => "this branch the other way".to_owned(),
         Intervention::SetValue { site, value } => {

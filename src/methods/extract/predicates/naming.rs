@@ -80,7 +80,10 @@ impl ValueWording<'_> {
         let name = &self.named.as_ref()?.expression;
         // These operators bind no more tightly than a comparison, and so need parentheses.
         let has_operator = |operator| name.contains(operator);
-        let name = match [" & ", " | ", " ^ ", " ? ", "= ", " < ", " > "].into_iter().any(has_operator) {
+        let name = match [" & ", " | ", " ^ ", " ? ", "= ", " < ", " > "]
+            .into_iter()
+            .any(has_operator)
+        {
             true => format!("({name})"),
             false => name.clone(),
         };

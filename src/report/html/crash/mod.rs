@@ -1,6 +1,7 @@
 //! Renders the HTML page of `explain`. The page of `triage` is built from the same parts.
 
 mod condition;
+mod diagnosis;
 mod files;
 mod input;
 mod parts;
@@ -30,10 +31,16 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
     let parts = ExplanationParts::new(explanation, &files, shaded);
     let crash = &explanation.crash;
 
-    let mut sections = vec![
-        Section::new("Causes", "Likeliest causes", parts.causes(top, UNFOLDED)),
-        Section::new("Crash", "The crash", parts.crash()),
-    ];
+    let diagnosis = parts
+        .diagnosis()
+        .map(|body| Section::new("Diagnosis", "What went wrong", body));
+    let mut sections = Vec::from_iter(diagnosis);
+    sections.push(Section::new(
+        "Causes",
+        "Likeliest causes",
+        parts.causes(top, UNFOLDED),
+    ));
+    sections.push(Section::new("Crash", "The crash", parts.crash()));
     let input = explanation.evidence.input.as_ref().map(input::inputs);
     sections.extend(input.map(|body| Section::new("Input", "The input", body)));
     if !explanation.locations.is_empty() {

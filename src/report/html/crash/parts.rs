@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::condition::condition;
+use super::diagnosis::diagnosis;
 use super::files::PageSources;
+use crate::diagnosis::Diagnosis;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::report::html::code::LineMark;
 use crate::report::html::plot;
 use crate::report::html::{prose, reasons};
-use crate::report::{count, top_ranked};
+use crate::report::{count, describe_confidence, top_ranked};
 use crate::session::{Explanation, RankedLine};
 
 /// The lines of context on either side of a cause or the crash, and of any other ranked line.
@@ -38,6 +40,13 @@ pub fn mentioned(explanation: &Explanation, top: usize, shaded: usize) -> Vec<So
         (detailed.flat_map(|suspect| &suspect.chain)).chain(&explanation.evidence.landmarks);
     let lines = (ranked.take(shaded).map(|suspect| &suspect.line))
         .chain(roles.map(|step| &step.line))
+        .chain(
+            explanation
+                .evidence
+                .diagnosis
+                .iter()
+                .flat_map(Diagnosis::lines),
+        )
         .chain(explanation.crash.users_frames().take(FRAMES_SHOWN));
     lines.cloned().chain(explanation.crash.place()).collect()
 }
@@ -62,8 +71,16 @@ impl<'a> ExplanationParts<'a> {
         }
     }
 
+    pub fn diagnosis(&self) -> Option<Markup> {
+        Some(diagnosis(
+            self.explanation.evidence.diagnosis.as_ref()?,
+            self.files,
+        ))
+    }
+
     pub fn causes(&self, top: usize, unfolded: usize) -> Markup {
         html! {
+            @if let Some(confidence) = self.explanation.evidence.confidence { p.note { (describe_confidence(confidence)) } }
             @for cause in self.shaded.iter().take(top) { (self.cause(cause, cause.rank <= unfolded)) }
             @if self.shaded.is_empty() { p.note { "No line was ranked." } }
         }
@@ -120,6 +137,7 @@ impl<'a> ExplanationParts<'a> {
                         (self.excerpt(place))
                     }
                     @if !landmarks.is_empty() { h3 { "What came before" } (self.steps(landmarks)) }
+                    @if let Some(command) = &self.explanation.reproduce { h3 { "To reproduce it" } pre { (command) } }
                 }
                 div {
                     h3 { "Call stack" }

@@ -42,6 +42,7 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
             @if let Some(explanation) = &group.explanation {
                 @let parts = ExplanationParts::new(explanation, &files, shaded);
                 @for text in &explanation.warnings { (warning(text)) }
+                @if let Some(diagnosis) = parts.diagnosis() { (diagnosis) }
                 (parts.causes(top, 1))
                 details {
                     summary { "The crash" @if explanation.evidence.input.is_some() { " and the input" } }

@@ -1,0 +1,158 @@
+//! Says what went wrong in a run that was recorded with its values.
+//!
+//! A failure is a broken relation between a few values, such as an index and a size. `access`,
+//! `checks` and `recursion` find that relation for each kind of crash, and `history` then follows
+//! each value separately to where it was born. Every sentence is a fact of the recorded run: what
+//! the trace does not show is left out, and never guessed.
+
+mod access;
+mod arithmetic;
+mod checks;
+mod comparison;
+mod facts;
+mod history;
+mod lineage;
+mod object;
+mod pool;
+mod recursion;
+mod terms;
+
+use std::cell::OnceCell;
+
+pub use facts::{Access, Diagnosis, DiagnosisKind, Event, Fact, Operand, Role};
+
+use super::value_slice::call_stack;
+use crate::failure::{Crash, FailureKind, SanitizerRemarks};
+use crate::program::{Address, SourceLine};
+use crate::trace::{Node, Trace, ValueHistory};
+
+/// What an instruction has to do with a diagnosis. Ranking goes by these, and more instructions
+/// have one than the text names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Share {
+    /// It holds, moves or tests one of the bad values.
+    Carries,
+    /// It is a turn in a value's history: a computation, the last test, or a call that is handed it.
+    Key,
+    /// It takes the value from the input, or from the call that returned it.
+    Receives,
+    /// It leaves something behind that the fault runs into: a dangling pointer, a field that is not
+    /// set, or one more frame of a recursion.
+    Leaves,
+}
+
+/// Returns the diagnosis of a traced crash, if one can be made, and the instructions in it.
+pub fn diagnose(
+    trace: &Trace,
+    remarks: &SanitizerRemarks,
+) -> Option<(Diagnosis, Vec<(Address, Share)>)> {
+    let mut examiner = Examiner {
+        trace,
+        history: trace.history()?,
+        crash: trace.outcome.crash()?,
+        remarks,
+        tainted: OnceCell::new(),
+        access: None,
+        facts: Vec::new(),
+        operands: Vec::new(),
+        involved: Vec::new(),
+    };
+    let kind = examiner.examine()?;
+    let mut diagnosis = Diagnosis {
+        kind,
+        text: String::new(),
+        access: examiner.access,
+        facts: examiner.facts,
+        operands: examiner.operands,
+    };
+    let lines = diagnosis.outline().into_iter();
+    diagnosis.text =
+        Vec::from_iter(lines.map(|(depth, text)| "  ".repeat(depth) + &text)).join("\n");
+    Some((diagnosis, examiner.involved))
+}
+
+/// A traced crash, and what has been found out about it so far.
+struct Examiner<'t> {
+    trace: &'t Trace,
+    history: ValueHistory<'t>,
+    crash: &'t Crash,
+    remarks: &'t SanitizerRemarks,
+    /// For each node, whether its value is made from the input.
+    tainted: OnceCell<Vec<bool>>,
+    access: Option<Access>,
+    facts: Vec<Fact>,
+    operands: Vec<Operand>,
+    involved: Vec<(Address, Share)>,
+}
+
+impl Examiner<'_> {
+    fn examine(&mut self) -> Option<DiagnosisKind> {
+        let (kind, end) = (&self.crash.kind, &self.trace.end);
+        if self.crash.is_stack_overflow() {
+            return self.recursion();
+        }
+        if let Some(kind) = self.earlier_damage() {
+            return Some(kind);
+        }
+        let is_reported_access = kind.is_memory_access() || kind.needs_address_sanitizer();
+        match *kind {
+            FailureKind::UninitializedValue => self.uninitialised_value(),
+            FailureKind::FPE => self.division(),
+            _ if kind.is_bad_size() => self.bad_size(),
+            _ if kind.ubsan_check().is_some() => self.undefined_behaviour(),
+            _ if is_reported_access || end.address.is_some() => self.fault(),
+            _ => self.failed_check(),
+        }
+    }
+
+    /// Returns the user's line of a node, or else that of the call that led to it.
+    fn line(&self, node: Node) -> Option<SourceLine> {
+        if node == self.trace.end.node && self.crash.place.is_some() {
+            return self.crash.place.clone();
+        }
+        // Code with line 0 belongs to what follows it.
+        const MAX_NODES_WITHOUT_LINE: usize = 8;
+        let is_in_frame = |&later: &Node| self.trace.frame(later) == self.trace.frame(node);
+        let following = (node..self.history.end()).take_while(is_in_frame);
+        let nodes = following
+            .take(MAX_NODES_WITHOUT_LINE)
+            .chain(call_stack(self.trace, node));
+        nodes.into_iter().find_map(|node| {
+            let address = self.trace.address(node);
+            self.crash.line_of(&self.trace.program, address)
+        })
+    }
+
+    /// Returns ` at FILE:LINE` for a node, or nothing if it has no line.
+    fn at(&self, node: Node) -> String {
+        (self.line(node)).map_or(String::new(), |line| format!(" at {}", line.short_name()))
+    }
+
+    /// Returns a fact about `node`, and records the node's share in the diagnosis.
+    fn fact(&mut self, role: Option<Role>, event: Event, node: Node, text: String) -> Fact {
+        let share = match event {
+            Event::Wrapped | Event::Narrowed => Some(Share::Key),
+            // A block's size is seldom what is wrong, unless it was distorted.
+            _ if role == Some(Role::Size) => None,
+            Event::Read => Some(Share::Receives),
+            Event::Released | Event::Unwritten => Some(Share::Leaves),
+            Event::Allocated | Event::Computed | Event::Decided | Event::Tested => Some(Share::Key),
+            _ => Some(Share::Carries),
+        };
+        share.inspect(|&share| self.involve(share, node));
+        let line = self.line(node);
+        Fact { event, line, text }
+    }
+
+    /// Adds a fact that is about no single operand.
+    fn state(&mut self, event: Event, node: Node, text: String) {
+        let fact = self.fact(None, event, node, text);
+        self.facts.push(fact);
+    }
+
+    fn involve(&mut self, share: Share, node: Node) {
+        let has_line = |&node: &Node| !self.trace.lines(node).is_empty();
+        let node = call_stack(self.trace, node).find(has_line).unwrap_or(node);
+        self.involved.push((self.trace.address(node), share));
+    }
+}
