@@ -13,8 +13,12 @@ mod facts;
 mod history;
 mod lineage;
 mod object;
+mod origin;
+mod overrun;
+mod pointer;
 mod pool;
 mod recursion;
+mod target;
 mod terms;
 
 use std::cell::OnceCell;

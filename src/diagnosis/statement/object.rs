@@ -93,6 +93,13 @@ impl Object {
         }
     }
 
+    pub fn name(&self) -> Option<String> {
+        match &self.home {
+            Home::Variable { name, .. } => name.clone(),
+            _ => None,
+        }
+    }
+
     /// Returns whether an access lies outside. The padding of a pool's block counts as inside, since
     /// it may be a header that the caller asked for.
     pub fn is_overrun_by(&self, address: u64, size: u64) -> bool {
