@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::program::SourceLine;
 use crate::session::RankedLine;
 
 const MAX_LINES: u32 = 5;
@@ -17,11 +18,21 @@ impl Place<'_> {
         numbers().min().unwrap_or(0)..=numbers().max().unwrap_or(0)
     }
 
-    fn can_take(&self, ranked: &RankedLine) -> bool {
-        let (own, line) = (&self.0[0].suspect.line, &ranked.suspect.line);
+    /// Returns how many lines lie from this place to `line`, if that is in the same function.
+    fn distance_to(&self, line: &SourceLine) -> Option<u32> {
+        let (own, (first, last)) = (&self.0[0].suspect.line, self.lines().into_inner());
+        let is_in_function = (&own.file, &own.function) == (&line.file, &line.function);
+        is_in_function.then(|| {
+            first
+                .saturating_sub(line.line)
+                .max(line.line.saturating_sub(last))
+        })
+    }
+
+    fn can_take(&self, line: &SourceLine) -> bool {
         let (first, last) = self.lines().into_inner();
-        (&own.file, &own.function) == (&line.file, &line.function)
-            && (first.saturating_sub(MAX_DISTANCE)..=last + MAX_DISTANCE).contains(&line.line)
+        self.distance_to(line)
+            .is_some_and(|distance| distance <= MAX_DISTANCE)
             && last.max(line.line) - first.min(line.line) < MAX_LINES
     }
 }
@@ -30,7 +41,12 @@ impl Place<'_> {
 pub fn places(ranking: &[RankedLine]) -> Vec<Place<'_>> {
     let mut places: Vec<Place<'_>> = Vec::new();
     for ranked in ranking {
-        match places.iter_mut().find(|place| place.can_take(ranked)) {
+        let line = &ranked.suspect.line;
+        // Only the nearest place is asked, so that no place grows across another.
+        let nearest = places
+            .iter_mut()
+            .min_by_key(|place| place.distance_to(line).unwrap_or(u32::MAX));
+        match nearest.filter(|place| place.can_take(line)) {
             Some(place) => place.0.push(ranked),
             None => places.push(Place(vec![ranked])),
         }
@@ -42,7 +58,6 @@ pub fn places(ranking: &[RankedLine]) -> Vec<Place<'_>> {
 mod tests {
     use super::*;
     use crate::methods::rank::Suspect;
-    use crate::program::SourceLine;
 
     #[test]
     fn a_place_has_at_most_five_lines_of_one_function() {

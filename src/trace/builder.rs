@@ -22,6 +22,9 @@ const CALLEE_SAVED: [Register; 6] = {
     [RBP, RBX, R12, R13, R14, R15]
 };
 
+/// The registers that may point at the stack frame. clang uses rbx beside a sanitizer's own frame.
+const FRAME_BASES: [Register; 3] = [Register::RBP, Register::RSP, Register::RBX];
+
 /// Stack smashing: a write over a frame's return address, or over the register saved next to it.
 #[derive(Clone, Copy)]
 pub struct Smash {
@@ -40,8 +43,8 @@ struct StackFrame {
     address: Option<u64>,
     /// The stack slot of the first saved register (usually rbp), and the saved value's node.
     saved: Option<(u64, Node)>,
-    /// The values of rbp and rsp, as last seen.
-    bases: [u64; 2],
+    /// The values of the [`FRAME_BASES`], as last seen.
+    bases: [u64; FRAME_BASES.len()],
     /// The branches that control the running code, each with the address of its post-dominator.
     open_branches: Vec<(Option<u64>, Node)>,
 }
@@ -367,7 +370,7 @@ impl<'a> GraphBuilder<'a> {
 /// Returns the index in [`StackFrame::bases`] of an operand's base, if it has no index register.
 fn stack_base(operation: &Operation) -> Option<usize> {
     let instruction = &operation.instruction;
-    let mut bases = [Register::RBP, Register::RSP].into_iter();
+    let mut bases = FRAME_BASES.into_iter();
     let base = bases.position(|base| base == instruction.memory_base());
     base.filter(|_| instruction.memory_index() == Register::None)
 }
@@ -438,6 +441,9 @@ impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
         }
         if let Some(values) = &mut self.values {
             values.executed(self.graph.end() - 1, operation, &facts, address);
+        }
+        if facts.writes & slot_set(Register::RBX) != 0 {
+            self.frame.bases[FRAME_BASES.len() - 1] = 0;
         }
         let overwritten = slots(facts.writes & facts.addressing).next();
         self.overwritten_base = overwritten.map(|slot| (slot, self.registers[slot]));

@@ -47,7 +47,7 @@ impl TraceEnd {
             _ => Vec::new(),
         };
         let node = match crash {
-            Some(crash) if builder.last != 0 => add_fault(crash, reader, builder),
+            Some(crash) if builder.last != 0 => add_fault(crash, accessed, reader, builder),
             _ => builder.last,
         };
         let find_block = |(address, crash)| find_block(crash, node, address, addresses, builder);
@@ -135,13 +135,14 @@ fn move_fault(attribution: &Attribution, builder: &mut GraphBuilder<'_>) -> Opti
 
 fn add_fault<'a>(
     crash: &Crash,
+    accessed: Option<u64>,
     reader: &mut FlowReader<'a>,
     builder: &mut GraphBuilder<'a>,
 ) -> Node {
     let program = builder.instructions.program;
     let faulting = crash.faulting_instruction();
     let fault = faulting.map_or(builder.last, |faulting| {
-        run_to(faulting, crash, reader, builder)
+        run_to(faulting, crash, accessed, reader, builder)
     });
     // UBSan checks an operation after it has run, so the fault's node may be on another line. Then
     // the latest node on the reported line is blamed instead.
@@ -167,6 +168,7 @@ fn add_fault<'a>(
 fn run_to<'a>(
     faulting: Address,
     crash: &Crash,
+    accessed: Option<u64>,
     reader: &mut FlowReader<'a>,
     builder: &mut GraphBuilder<'a>,
 ) -> Node {
@@ -179,7 +181,13 @@ fn run_to<'a>(
         reader.continue_at(next, builder);
     }
     for operation in reader.rest() {
-        match (operation.recorded, builder.stack_address(operation)) {
+        let size = operation.loads.max(operation.stores);
+        let is_other =
+            |&start: &u64| accessed.is_none_or(|accessed| accessed.wrapping_sub(start) >= size);
+        match (
+            operation.recorded,
+            builder.stack_address(operation).filter(is_other),
+        ) {
             _ if operation.address == faulting => {
                 builder.execute(operation, &[0; 4]);
                 break;

@@ -154,6 +154,19 @@ impl Trace {
         (is_taken != leads_there(instruction.next_ip())).then_some(is_taken)
     }
 
+    pub fn reads_flags(&self, node: Node) -> bool {
+        self.facts(node).operands & instructions::FLAGS_SLOT_SET != 0
+    }
+
+    /// Returns the node that set the flags which a branch, a `setcc` or a conditional move reads.
+    pub fn flags_setter(&self, node: Node) -> Option<Node> {
+        let sets_flags = |&from: &Node| self.facts(from).writes & instructions::FLAGS_SLOT_SET != 0;
+        let inputs = self
+            .edges(node)
+            .filter(|&(_, link)| link.carries_value() || link == Link::Chosen);
+        inputs.map(|(from, _)| from).filter(sets_flags).max()
+    }
+
     pub fn is_call(&self, node: Node) -> bool {
         self.facts(node).class.is_call
     }

@@ -93,7 +93,9 @@ impl ExplainJob<'_> {
         session.ranks = self.ranks;
         session.time_asked = time.map(|time| time.as_secs_f64().ceil() as u64);
         let (exploration, mut explanation, run) = session.run(source, self.truth, destination)?;
-        let mut failing_file = self.seed_path;
+        // A pipe cannot be read again, and `/dev/stdin` is another file in the next command.
+        let mut failing_file =
+            (self.seed_path).filter(|path| path.is_file() && !path.starts_with("/dev/stdin"));
         let run = run.map(|writer| -> Result<_, Error> {
             let writer = writer?.checked()?;
             if self.ranks && !explanation.interrupted {

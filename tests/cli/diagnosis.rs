@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::test_dir::TestDir;
 
 const SOURCE: &str = include_str!("../programs/diagnosed.c");
-const EXPLAIN: &str = "explain -i crash.bin --execs 300 --jobs 1 --rng-seed 1";
+const EXPLAIN: &str = "explain -i crash.bin --execs 100 --jobs 1 --rng-seed 1";
 const ASAN: &str = "-g -fsanitize=address";
 
 /// An input, the kind of its diagnosis, and phrases of its text. In those, `{0}` stands for the
@@ -32,7 +32,7 @@ const MISSING: Case = (
         "Reads 8 bytes at offset 8 from a NULL pointer, at <use entry>.",
         "find returns NULL at ",
         "to the call at <find>.",
-        "No branch tests it.",
+        "Nothing tests it.",
     ],
 );
 const POOLED: Case = (
@@ -54,7 +54,27 @@ const FREED_TWICE: Case = (
 );
 
 /// The cases whose statements hold however the program is compiled.
-const IN_ANY_BUILD: [Case; 9] = [
+const IN_ANY_BUILD: [Case; 13] = [
+    (
+        b"l\x0a\0",
+        "out_of_bounds",
+        &["last test is at <check byte>"],
+    ),
+    (
+        b"q\x0a\0\0",
+        "out_of_bounds",
+        &["read at <read field>.", "last test is at <small>"],
+    ),
+    (
+        b"h\0\0",
+        "null_pointer",
+        &["It comes from strchr, which returns NULL at <search>."],
+    ),
+    (
+        b"e\0\0",
+        "null_pointer",
+        &["is set to NULL at <store nothing>."],
+    ),
     NARROWED,
     MISSING,
     FREED_TWICE,
@@ -81,7 +101,7 @@ const IN_ANY_BUILD: [Case; 9] = [
         "out_of_bounds",
         &[
             "memcpy writes {0} bytes at offset 0 of the 16-byte local variable `name`, running past its end",
-            "read at <read length>.\n    No branch tests it.",
+            "read at <read length>.\n    Nothing tests it.",
         ],
     ),
     (
@@ -228,6 +248,40 @@ fn a_diagnosis_needs_no_sanitizer() {
     for case in [MISSING, POOLED, FREED_TWICE] {
         check(&dir, case);
     }
+}
+
+#[test]
+fn a_smashed_stack_is_told_as_the_write_with_or_without_a_canary() {
+    for protector in ["-fno-stack-protector", "-fstack-protector-all"] {
+        let phrases = &[
+            "strcpy writes 41 bytes at offset 0 of the 8-byte local variable `word`, running past its end, at <smash>.",
+        ];
+        check(
+            &built("cc", &format!("-g {protector}")),
+            (&[b'k'; 40], "out_of_bounds", phrases),
+        );
+    }
+}
+
+#[test]
+fn a_panic_is_a_failed_check_and_no_access() {
+    let dir = TestDir::empty();
+    let source = "fn main() {\n let input = std::fs::read(std::env::args().nth(1).unwrap()).unwrap();\n \
+        let index = usize::from(input[0]);\n println!(\"{}\", [1, 2, 3, 4][index]);\n}";
+    dir.write("prog.rs", source);
+    let rustc = Command::new("rustc")
+        .args(["-g", "prog.rs"])
+        .current_dir(dir.path(""))
+        .status();
+    assert!(rustc.unwrap().success());
+    check(
+        &dir,
+        (
+            b"\x09",
+            "failed_assertion",
+            &["A check fails at prog.rs:4", " is 9", "input byte 0"],
+        ),
+    );
 }
 
 #[test]

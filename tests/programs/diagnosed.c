@@ -158,11 +158,11 @@ APART static void pooled(void) {
 }
 
 APART static int nest(int depth, int limit) {
-    volatile char frame[512];
+    volatile char frame[8192];
     frame[0] = depth;
     if (depth > limit) /* check depth */
         return 0;
-    return nest(depth + 1, limit) + frame[0]; /* nest */
+    return nest(depth + 4, limit) + frame[0]; /* nest */
 }
 
 APART static void overflowed(void) {
@@ -178,6 +178,52 @@ APART static void uninitialised(void) {
     close_entry(entries);
     if (entry->key > 5) /* use key */
         puts("large");
+}
+
+APART static int is_small(int number) { return number <= 10; /* small */ }
+
+APART static void reloaded(void) {
+    if (input[1] > 10) /* check byte */
+        return;
+    table[input[1]] = 1;
+    printf("%d\n", table[1]);
+}
+
+APART static void asked(FILE *file) {
+    int index;
+    rewind(file);
+    if (fread(&index, sizeof index, 1, file) != 1) /* read field */
+        return;
+    index >>= 8;
+    if (is_small(index))
+        table[index] = 1;
+    printf("%d\n", table[1]);
+}
+
+APART static void searched(void) {
+    char *colon = strchr((char *)input, ':'); /* search */
+    *colon = 0;
+}
+
+static struct entry spare[8];
+static size_t spare_count;
+
+APART static struct entry *take_entries(size_t count) {
+    struct entry *first = &spare[spare_count];
+    spare_count += count;
+    return first;
+}
+
+APART static void counted(void) {
+    struct entry *entry = take_entries(1);
+    entry->value = NULL; /* store nothing */
+    printf("%d\n", value_of(entry));
+}
+
+APART static void smashed(void) {
+    char word[8];
+    strcpy(word, (char *)input); /* smash */
+    puts(word);
 }
 
 int main(int count, char **arguments) {
@@ -201,6 +247,11 @@ int main(int count, char **arguments) {
     case 'p': pooled(); break;
     case 'r': return nest(0, next_short() << 10);
     case 'o': overflowed(); break;
+    case 'l': reloaded(); break;
+    case 'q': asked(file); break;
+    case 'h': searched(); break;
+    case 'e': counted(); break;
+    case 'k': smashed(); break;
     case 'v': uninitialised(); break;
     }
     return 0;

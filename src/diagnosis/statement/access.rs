@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 
 use iced_x86::Register;
 
-use super::object::{Home, Object, is_address};
-use super::target::{Target, writes_first_argument};
+use super::object::{Home, Object, PointerPath, is_address};
+use super::target::Target;
 use super::{Access, DiagnosisKind, Event, Examiner, Role, Share};
 use crate::diagnosis::value_slice::{ValueSlice, callers, is_bulk_copy};
 use crate::failure::{FailureKind, is_null};
@@ -23,7 +23,18 @@ impl<'t> Examiner<'t> {
         let end = &self.trace.end;
         let mut target = self.target(end.node, end.address)?;
         target.is_write = self.remarks.is_write.or(target.is_write);
-        target.size = self.remarks.access_size.or(target.size);
+        // What `strcat` writes does not start at its argument.
+        let appends = target.callee.is_some_and(|callee| callee.contains("cat"));
+        target.size = (self.remarks.access_size.filter(|_| !appends)).or(target.size);
+        let is_missed =
+            |&reported: &u64| reported.wrapping_sub(target.address) >= target.size.unwrap_or(1);
+        let is_checked =
+            target.callee.is_none() && !target.is_jump && self.remarks.access_size.is_some();
+        if let Some(reported) = end.address.filter(|_| is_checked).filter(is_missed) {
+            // The trace has ended at another instruction than the one that the sanitizer checked.
+            (target.address, target.pointer, target.path) =
+                (reported, None, PointerPath::default());
+        }
         let at_fault = (end.block.as_ref()).and_then(|block| self.heap_object(block, end.node));
         let reported = self.reported_object(&target.path, target.pointer.as_deref());
         let is_right = |own: &Object| match own.home {
@@ -72,10 +83,9 @@ impl<'t> Examiner<'t> {
         let used = trace.operands(start).chain(trace.operands(end.node));
         let slice = ValueSlice::new(trace, start, used.filter(is_earlier).collect());
         let is_write = |&node: &Node| {
-            let callee = trace.library_callee(node);
-            trace.stores(node)
-                || is_bulk_copy(trace, node)
-                || callee.is_some_and(writes_first_argument)
+            let is_writing_call =
+                || trace.is_call(node) && self.history.written_by_call(node).is_some();
+            trace.stores(node) || is_bulk_copy(trace, node) || is_writing_call()
         };
         let fills = (slice.origins.iter()).flat_map(|&(load, _)| trace.operands(load));
         let writes = slice.nodes().chain(fills).filter(is_earlier);
@@ -207,6 +217,9 @@ impl<'t> Examiner<'t> {
         let text = match (is_null, address as i64) {
             (true, 0) => format!("{action} through a NULL pointer{at}."),
             (true, offset) => format!("{action} at offset {offset} from a NULL pointer,{at}."),
+            (false, _) if self.crash.kind.is_abort() && !target.is_release() => {
+                format!("{action} at {address:#x},{at}, which the C library refuses.")
+            }
             (false, _) => format!("{action} at the invalid address {address:#x},{at}."),
         };
         self.state(Event::Fault, target.node, text);

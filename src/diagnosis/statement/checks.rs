@@ -8,7 +8,7 @@ use super::lineage::Birth;
 use super::terms::{Term, list_values};
 use super::{DiagnosisKind, Event, Examiner, Role, Share};
 use crate::diagnosis::value_slice::{ValueSlice, call_stack, is_load};
-use crate::trace::Node;
+use crate::trace::{Node, ObservedValue, ValueSource};
 
 /// A verdict is followed through this many conditions, such as those of predicate functions.
 const MAX_CONDITIONS: usize = 3;
@@ -283,6 +283,9 @@ impl Examiner<'_> {
                 }
             }
         }
+        if terms.is_empty() {
+            terms.extend(self.only_variable(fault, is_meant));
+        }
         // The sanitizer's own comparisons on the line are no tests of the program's.
         let line_start = (1..=fault)
             .rev()
@@ -292,6 +295,28 @@ impl Examiner<'_> {
             self.follow(role, term, line_start);
         }
         Some(kind)
+    }
+
+    /// Returns the variable at `node` whose value `is_meant`, if there is just one. The sanitizer's
+    /// check may be all that has read it.
+    fn only_variable(&self, node: Node, is_meant: impl Fn(&Term) -> bool) -> Option<Term> {
+        let term = |variable: ObservedValue| {
+            let store = match variable.source {
+                ValueSource::Memory(bytes, moment) => self.history.last_writer(bytes, moment)?,
+                ValueSource::Node(source) => source,
+                ValueSource::Unknown => return None,
+            };
+            let named = self
+                .name_of(store)
+                .filter(|named| named.expression == variable.name);
+            Some(Term {
+                named: Some(named?),
+                ..self.result_term(node, store)
+            })
+        };
+        let variables = self.history.variables(node).into_iter();
+        let mut meant = variables.filter_map(term).filter(is_meant);
+        meant.next().filter(|_| meant.next().is_none())
     }
 
     /// Examines a finding of MemorySanitizer, by looking for the memory that nothing had written.

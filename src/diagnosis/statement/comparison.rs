@@ -1,13 +1,10 @@
-//! The comparisons of a run: what one compared, and which of them tested a value.
+//! The comparisons of a run: what one compared, how it came out, and which ends a loop.
 
 use iced_x86::{ConditionCode, FlowControl, Mnemonic};
 
 use super::Examiner;
 use super::terms::{Term, is_users_name, list_values};
-use crate::trace::{Link, Node};
-
-/// Only the latest tests of a value are kept, and one for each line.
-const MAX_TESTS: usize = 6;
+use crate::trace::Node;
 
 /// One execution of a condition.
 pub struct Comparison {
@@ -31,12 +28,11 @@ impl Comparison {
 }
 
 impl Examiner<'_> {
-    /// Returns the comparison behind a conditional branch or a `setcc`.
+    /// Returns the comparison behind a conditional branch, a `setcc` or a conditional move.
     pub(super) fn comparison(&self, decision: Node) -> Option<Comparison> {
         let trace = self.trace;
         (trace.instruction(decision).condition_code() != ConditionCode::None).then_some(())?;
-        // The flags come last among the registers.
-        let setter = trace.operands(decision).last()?;
+        let setter = trace.flags_setter(decision)?;
         let mut terms = self.input_terms(setter);
         // Unoptimised code may turn a condition into a number, only to test that at once.
         let mut variables = terms.iter().filter(|term| !term.is_constant());
@@ -120,53 +116,6 @@ impl Examiner<'_> {
         trace.is_taken(decision)
     }
 
-    /// Returns the last branches before `end` that test a result of `nodes` or a copy of one, latest
-    /// first. A test may compute with the value on its own line, as `i + 1 < n` does.
-    pub(super) fn tests_of(&self, nodes: &[Node], end: Node) -> Vec<Node> {
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-        enum Holds {
-            Nothing,
-            Derived,
-            Value,
-        }
-        let trace = self.trace;
-        let Some(&first) = nodes.iter().min().filter(|&&first| first < end) else {
-            return Vec::new();
-        };
-        let mut holds = vec![Holds::Nothing; (end - first) as usize];
-        for &node in nodes.iter().filter(|&&node| node < end) {
-            holds[(node - first) as usize] = Holds::Value;
-        }
-        let mut tests: Vec<Node> = Vec::new();
-        for node in first..end {
-            let passed_on = |(from, link): (Node, Link)| {
-                match (holds[from.checked_sub(first)? as usize], link) {
-                    (Holds::Nothing, _) => None,
-                    // The result of a call is no copy of its arguments.
-                    _ if trace.is_call(node) && trace.address(from) != trace.address(node) => None,
-                    (Holds::Value, Link::Copied) => Some(Holds::Value),
-                    (Holds::Value, Link::Computed) => Some(Holds::Derived),
-                    (_, Link::Copied | Link::Computed) if trace.same_line(from, node) => {
-                        Some(Holds::Derived)
-                    }
-                    _ => None,
-                }
-            };
-            let Some(held) = trace.edges(node).filter_map(passed_on).max() else {
-                continue;
-            };
-            let own = &mut holds[(node - first) as usize];
-            *own = held.max(*own);
-            if trace.is_branch(node) && held == Holds::Derived {
-                tests.retain(|&earlier| !trace.same_line(earlier, node));
-                tests.insert(0, node);
-                tests.truncate(MAX_TESTS);
-            }
-        }
-        tests.retain(|&test| trace.instruction(test).mnemonic() != Mnemonic::Jmp);
-        tests
-    }
-
     /// Returns the test of the innermost loop around `node`, in its function or in a caller.
     pub(super) fn loop_test(&self, node: Node) -> Option<Node> {
         const MAX_BRANCHES: usize = 8;
@@ -183,12 +132,10 @@ impl Examiner<'_> {
         };
         let calls = std::iter::once(node).chain(trace.callers(node).take(MAX_CALLERS));
         calls.into_iter().find_map(|call| {
-            // The outermost branch that repeats is the loop's own test.
-            trace
-                .controllers(call)
-                .take(MAX_BRANCHES)
-                .filter(repeats)
-                .last()
+            // The outermost branch that repeats is the loop's own test, and its latest execution counts.
+            let branches = || trace.controllers(call).take(MAX_BRANCHES);
+            let test = trace.address(branches().filter(repeats).last()?);
+            branches().find(|&branch| trace.address(branch) == test)
         })
     }
 }

@@ -67,6 +67,8 @@ pub struct Operand {
 pub enum Role {
     Pointer,
     Index,
+    /// An index that the compiler has already multiplied by the size of an element.
+    Offset,
     /// The number of bytes that a library function is asked to access.
     Length,
     /// The size with which the block was allocated.
@@ -144,10 +146,16 @@ impl Diagnosis {
 }
 
 impl Role {
+    /// Returns whether the operand is wrong by being too large or too small.
+    pub fn is_amount(self) -> bool {
+        matches!(self, Self::Index | Self::Offset | Self::Length | Self::Size)
+    }
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Pointer => "pointer",
             Self::Index => "index",
+            Self::Offset => "offset in bytes",
             Self::Length => "length",
             Self::Size => "block's size",
             Self::Bound => "bound",

@@ -6,7 +6,7 @@ use super::arithmetic::Distortion;
 use super::lineage::{Birth, Lineage};
 use super::terms::{Term, list_values};
 use super::{Event, Examiner, Fact, Operand, Role, Share};
-use crate::diagnosis::value_slice::{callers, is_ordering};
+use crate::diagnosis::value_slice::callers;
 use crate::trace::{Node, ValueSource};
 
 /// Only this many nodes of a lineage are marked for ranking, since a loop makes thousands.
@@ -32,10 +32,7 @@ impl Examiner<'_> {
             _ => term.source.map_or(ValueSource::Unknown, ValueSource::Node),
         };
         // A library function's result is not made of the few bytes that the graph links it to.
-        let is_read = lineage
-            .nodes
-            .last()
-            .is_some_and(|&last| self.history.reads_input(last));
+        let is_read = (lineage.nodes.last()).is_some_and(|&last| self.birth(last) == Birth::Input);
         let input_bytes = match is_read {
             true => self.history.input_taint(&source).offsets,
             false => Vec::new(),
@@ -63,89 +60,31 @@ impl Examiner<'_> {
         test
     }
 
-    /// Adds the fact of a value's last test before `end`, or that it has none. Returns the test.
-    pub(super) fn last_test(
-        &mut self,
-        role: Role,
-        nodes: &[Node],
-        later: &[Node],
-        end: Node,
-        facts: &mut Vec<Fact>,
-    ) -> Option<Node> {
-        let mut tests = self.tests_of(&[later, nodes].concat(), end);
-        tests.retain(|&test| self.line(test).is_some());
-        // A number that is too large has got past a test of its range, whatever else was asked of it.
-        let is_range_test = |&test: &Node| {
-            self.comparison(test)
-                .is_some_and(|test| is_ordering(&self.trace.instruction(test.decision)))
-        };
-        let is_amount = matches!(role, Role::Index | Role::Length | Role::Size);
-        let range_test = tests
-            .iter()
-            .position(is_range_test)
-            .filter(|&index| is_amount && index > 0);
-        if let Some(index) = range_test {
-            tests[..=index].rotate_right(1);
-        }
-        for &test in tests.iter().filter(|_| role != Role::Size) {
-            self.involve(Share::Carries, test);
-        }
-        let Some(&last) = tests.first() else {
-            let is_whole = nodes
-                .last()
-                .is_some_and(|&last| self.birth(last) != Birth::Unknown);
-            // A bound is itself part of a test, and a failed check is the first that counts.
-            if is_whole && role != Role::Bound && (role != Role::Size || self.is_tainted(nodes[0]))
-            {
-                let before = if role == Role::Value { " before" } else { "" };
-                facts.push(Fact {
-                    event: Event::Untested,
-                    line: None,
-                    text: format!("No branch tests it{before}."),
-                });
-            }
-            return None;
-        };
-        if role == Role::Bound {
-            return Some(last);
-        }
-        let condition = self
-            .comparison(last)
-            .and_then(|test| self.describe_comparison(&test));
-        let condition = condition.map_or(String::new(), |condition| format!(": {condition}"));
-        let is_computation = |&node: &Node| {
-            self.trace.computes(node) && self.trace.instruction(node).op_count() > 0 && node != end
-        };
-        let own = &nodes[..nodes
-            .iter()
-            .position(is_computation)
-            .map_or(nodes.len(), |index| index + 1)];
-        let (at, of_range) = (
-            self.at(last),
-            if range_test.is_some() {
-                " of range"
-            } else {
-                ""
-            },
-        );
-        let text = match own.len() == nodes.len()
-            || self.tests_of(&[later, own].concat(), end).contains(&last)
-        {
-            true => format!("Its last test{of_range} is{at}{condition}."),
-            false if role == Role::Size => return Some(last),
-            false => format!("The last test{of_range} of what it comes from is{at}{condition}."),
-        };
-        facts.push(self.fact(Some(role), Event::Tested, last, text));
-        Some(last)
-    }
-
     /// Returns the fact of the computation that says most about a value.
     fn computation(&mut self, role: Role, term: &Term, lineage: &Lineage) -> Option<Fact> {
-        if let Some((node, distortion)) = lineage.distortion {
-            let (event, text) = self.describe_distortion(node, distortion);
-            return Some(self.fact(Some(role), event, node, text));
-        }
-        let (trace, nodes) = (self.trace, &lineage.nodes);
+        let (node, event, text) = match lineage.distortion {
+            Some((node, distortion)) => {
+                let (event, text) = self.describe_distortion(node, distortion);
+                (node, event, text)
+            }
+            None => {
+                let computations = self.computations(term, &lineage.nodes);
+                let last = *computations.first()?;
+                match self.describe_counter(term, &computations, *lineage.nodes.last()?) {
+                    Some((node, text)) => (node, Event::Counted, text),
+                    None => (last, Event::Computed, self.describe_arithmetic(term, last)?),
+                }
+            }
+        };
+        Some(self.fact(Some(role), event, node, text))
+    }
+
+    /// Returns the arithmetic among the `nodes` of a lineage, without that of a helper that reads
+    /// the input, which is part of the reading.
+    fn computations(&self, term: &Term, nodes: &[Node]) -> Vec<Node> {
+        let trace = self.trace;
+        let read = nodes.last().filter(|&&last| self.history.reads_input(last));
+        let reading = read.and_then(|_| self.reading_call(&self.returning_calls(nodes)));
         let is_arithmetic = |&node: &Node| {
             let instruction = trace.instruction(node);
             trace.computes(node)
@@ -154,78 +93,71 @@ impl Examiner<'_> {
                 && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test)
                 && instruction.condition_code() == ConditionCode::None
                 && instruction.op_count() > 0
+                && reading.is_none_or(|call| !callers(trace, node).any(|own| own == call))
         };
-        // What the helper does that reads the input is part of the reading.
-        let read = nodes.last().filter(|&&last| self.history.reads_input(last));
-        let reading = read.and_then(|_| self.reading_call(&self.returning_calls(nodes)));
-        let is_own =
-            |node: &Node| reading.is_none_or(|call| !callers(trace, *node).any(|own| own == call));
-        let mut computations = nodes.iter().copied().filter(is_arithmetic).filter(is_own);
-        let node = computations.next()?;
-        // A counter may be used with an offset, as in `i + 1`.
-        const MAX_COMPUTATIONS_TO_COUNTER: usize = 3;
-        let repeats_of = |counter: Node| {
-            nodes
+        nodes.iter().copied().filter(is_arithmetic).collect()
+    }
+
+    /// Describes the instruction that has changed a value again and again since its `birth`.
+    fn describe_counter(
+        &self,
+        term: &Term,
+        computations: &[Node],
+        birth: Node,
+    ) -> Option<(Node, String)> {
+        /// A counter may be used with so many operations on the line of its use, as in `2 * i + 1`.
+        const MAX_OPERATIONS_AT_USE: usize = 2;
+        let trace = self.trace;
+        let at_use =
+            usize::from(trace.same_line(computations[0], term.user)) * MAX_OPERATIONS_AT_USE;
+        let repeats = |(index, &node): (usize, &Node)| {
+            let same = computations[index..]
                 .iter()
-                .filter(|&&other| {
-                    other <= counter && trace.address(other) == trace.address(counter)
-                })
-                .count()
+                .filter(|&&other| trace.address(other) == trace.address(node));
+            Some((index, node, same.count())).filter(|&(.., times)| times > 1)
         };
-        let candidates =
-            std::iter::once(node)
-                .chain(computations)
-                .take(if trace.same_line(node, term.user) {
-                    MAX_COMPUTATIONS_TO_COUNTER
-                } else {
-                    1
-                });
-        let counter = candidates
-            .map(|node| (node, repeats_of(node)))
-            .find(|&(_, repeats)| repeats > 1);
-        let (node, repeats) = counter.unwrap_or((node, 1));
-        if repeats > 1 {
-            let is_whole = nodes
-                .last()
-                .is_some_and(|&last| self.birth(last) != Birth::Unknown);
-            let is_own = nodes.iter().copied().find(is_arithmetic) == Some(node);
-            let counter = if is_own { "It" } else { "What it comes from" };
-            let bound = if is_whole { "" } else { "at least " };
-            let text = format!(
-                "{counter} is changed {bound}{repeats} times{}.",
+        let (index, node, times) = computations
+            .iter()
+            .enumerate()
+            .take(1 + at_use)
+            .find_map(repeats)?;
+        let counter = if index == 0 {
+            "It"
+        } else {
+            "What it comes from"
+        };
+        let bound = if self.birth(birth) == Birth::Unknown {
+            "at least "
+        } else {
+            ""
+        };
+        Some((
+            node,
+            format!(
+                "{counter} is changed {bound}{times} times{}.",
                 self.at(node)
-            );
-            return Some(self.fact(Some(role), Event::Counted, node, text));
-        }
+            ),
+        ))
+    }
+
+    fn describe_arithmetic(&self, term: &Term, node: Node) -> Option<String> {
         let (terms, at) = (self.input_terms(node), self.at(node));
         let name = self.name_of(node).map(|named| named.expression);
         let name = name.filter(|name| terms.iter().all(|term| term.name() != Some(name)));
-        let result = self.result_term(node, node).value()?;
-        let text = match name {
-            Some(name) if Some(&name[..]) == term.name() => {
-                format!("It is computed{at}{}.", list_values(&terms))
-            }
-            Some(name) => format!(
-                "It is made from `{name}`, which is {result}{at}{}.",
-                list_values(&terms)
-            ),
-            None if trace.same_line(node, term.user) => return None,
+        let (result, values) = (self.result_term(node, node).value()?, list_values(&terms));
+        Some(match name {
+            Some(name) if Some(&name[..]) == term.name() => format!("It is computed{at}{values}."),
+            Some(name) => format!("It is made from `{name}`, which is {result}{at}{values}."),
+            None if self.trace.same_line(node, term.user) => return None,
             None => {
                 let values: Vec<String> = terms.iter().map(Term::value).collect::<Option<_>>()?;
-                format!(
-                    "It is made from {result}, which is computed{at} from {}.",
-                    values.join(" and ")
-                )
+                let values = values.join(" and ");
+                format!("It is made from {result}, which is computed{at} from {values}.")
             }
-        };
-        Some(self.fact(Some(role), Event::Computed, node, text))
+        })
     }
 
-    pub(super) fn describe_distortion(
-        &self,
-        node: Node,
-        distortion: Distortion,
-    ) -> (Event, String) {
+    fn describe_distortion(&self, node: Node, distortion: Distortion) -> (Event, String) {
         let Distortion { exact, actual, .. } = distortion;
         let (at, name) = (self.at(node), self.name_of(node));
         let name = name.map(|named| named.expression);

@@ -146,7 +146,13 @@ impl Examiner<'_> {
     /// Returns how the value began that `node`, the last of a lineage, has.
     pub(super) fn birth(&self, node: Node) -> Birth {
         let (trace, instruction) = (self.trace, self.trace.instruction(node));
-        if self.history.reads_input(node) {
+        // A search or a comparison says something about the input, and does not return a part of it.
+        let is_search = |name: &str| {
+            name.starts_with("mem") || name.starts_with("str") && !name.starts_with("strto")
+        };
+        let is_verdict =
+            self.is_library_result(node) && trace.library_callee(node).is_some_and(is_search);
+        if self.history.reads_input(node) && !is_verdict {
             return Birth::Input;
         } else if self.is_library_result(node) {
             return Birth::Library(node);

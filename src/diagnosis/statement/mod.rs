@@ -11,6 +11,7 @@ mod checks;
 mod comparison;
 mod facts;
 mod history;
+mod last_test;
 mod lineage;
 mod object;
 mod origin;
@@ -98,13 +99,20 @@ impl Examiner<'_> {
         if let Some(kind) = self.earlier_damage() {
             return Some(kind);
         }
-        let is_reported_access = kind.is_memory_access() || kind.needs_address_sanitizer();
+        // The C library aborts in a call that frees twice, or that a fortified function refuses.
+        let is_refused = |callee: &str| end.address.is_some() || callee.ends_with("_chk");
+        let is_refused_call =
+            kind.is_abort() && self.trace.library_callee(end.node).is_some_and(is_refused);
+        let is_access =
+            kind.is_memory_access() || kind.needs_address_sanitizer() || is_refused_call;
         match *kind {
             FailureKind::UninitializedValue => self.uninitialised_value(),
             FailureKind::FPE => self.division(),
             _ if kind.is_bad_size() => self.bad_size(),
             _ if kind.ubsan_check().is_some() => self.undefined_behaviour(),
-            _ if is_reported_access || end.address.is_some() => self.fault(),
+            _ if is_access => self.fault(),
+            // A canary's test is the compiler's, and says nothing about the write that changed it.
+            FailureKind::StackSmashing => None,
             _ => self.failed_check(),
         }
     }

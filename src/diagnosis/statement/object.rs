@@ -8,7 +8,7 @@ use super::Examiner;
 use super::lineage::MAX_PATH_NODES;
 use crate::diagnosis::value_slice::{is_bulk_copy, is_load};
 use crate::failure::{Region, is_null};
-use crate::trace::{Allocation, Node, Trace};
+use crate::trace::{Allocation, Node, Number, Trace};
 
 /// A variable's address is taken within this many nodes of the start of a pointer's path.
 const MAX_NODES_TO_VARIABLE: usize = 6;
@@ -22,6 +22,8 @@ pub struct PointerPath {
     /// The nodes that carried it, latest first.
     pub nodes: Vec<Node>,
     pub additions: Vec<Addition>,
+    /// Whether the path was too long to follow to its start.
+    pub is_cut_short: bool,
 }
 
 /// An amount that one execution added to a pointer.
@@ -33,6 +35,29 @@ pub struct Addition {
     before: Option<u64>,
     /// The node that gave the amount, unless that is a constant.
     pub source: Option<Node>,
+}
+
+/// How much an instruction's additions have done to take a pointer out of its object. The fields
+/// count in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Blame {
+    is_enough: bool,
+    latest_variable: Option<Node>,
+    is_variable: bool,
+    outwards: i128,
+    node: Node,
+}
+
+/// How much one operand of a sum looks like its pointer. The fields count in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PointerLikeness {
+    /// No index is as large as the addresses of the heap and the stack.
+    is_high_address: bool,
+    is_address: bool,
+    is_null_pointer: bool,
+    /// An index is usually widened or multiplied first.
+    is_copied: bool,
+    value: Option<u64>,
 }
 
 /// A block or a variable.
@@ -136,28 +161,25 @@ impl PointerPath {
                 .or_default()
                 .push(addition);
         }
-        let weight = |all: &Vec<Addition>| {
+        let blame = |all: &Vec<Addition>| {
             let total: i128 = all.iter().map(|addition| i128::from(addition.bytes)).sum();
             let is_variable = all.len() > 1 || all[0].source.is_some();
-            let towards = if is_forward { total } else { -total };
-            let is_enough = towards
-                >= if is_forward {
-                    i128::from(size.max(1))
-                } else {
-                    1
-                };
-            let latest_variable = (is_variable && towards > 0).then_some(all[0].node);
-            (
-                is_enough && is_variable,
-                latest_variable,
-                towards >= 0 && is_variable,
-                towards,
-                all[0].node,
-            )
+            let (outwards, needed) = if is_forward {
+                (total, size.max(1))
+            } else {
+                (-total, 1)
+            };
+            Blame {
+                is_enough: is_variable && outwards >= needed.into(),
+                latest_variable: (is_variable && outwards > 0).then_some(all[0].node),
+                is_variable: is_variable && outwards >= 0,
+                outwards,
+                node: all[0].node,
+            }
         };
         by_instruction
             .into_values()
-            .max_by_key(weight)
+            .max_by_key(blame)
             .unwrap_or_default()
     }
 }
@@ -223,6 +245,7 @@ impl Examiner<'_> {
                 (sources, is_sum) = (Vec::from_iter(first), true);
             }
         }
+        path.is_cut_short = path.nodes.len() == MAX_PATH_NODES || trace.is_truncated;
         self.cut_at_birth(&mut path.nodes);
         let first = path.nodes.last().copied().unwrap_or(user);
         path.additions.retain(|addition| addition.node >= first);
@@ -261,17 +284,15 @@ impl Examiner<'_> {
         };
         let likeness = |&source: &Node| {
             let bits = number(source).map(|number| number.bits);
-            let is_pointer = number(source).is_some_and(|number| number.width == 8);
             let is_copied = !self.trace.computes(source)
                 && self.trace.instruction(source).mnemonic() != Mnemonic::Cdqe;
-            let is_far_up = bits.is_some_and(|bits| is_address(bits) && bits >> 40 != 0);
-            (
-                is_far_up,
-                bits.is_some_and(is_address) && !is_null(value),
-                bits == Some(0) && is_copied && is_pointer,
+            PointerLikeness {
+                is_high_address: bits.is_some_and(|bits| is_address(bits) && bits >> 40 != 0),
+                is_address: bits.is_some_and(is_address) && !is_null(value),
+                is_null_pointer: is_copied && number(source) == Some(Number::new(0, 8)),
                 is_copied,
-                bits,
-            )
+                value: bits,
+            }
         };
         let best = match sources {
             [only] => Some(*only),
@@ -378,17 +399,18 @@ impl Examiner<'_> {
             .iter()
             .filter_map(|&node| self.history.result(node));
         let mut values = values.filter(|number| is_address(number.bits)).peekable();
-        let is_adjacent =
-            (-MAX_GAP_BYTES..reported.size as i64 + MAX_GAP_BYTES).contains(&reported.offset);
-        let is_own = pointer.is_some() && pointer == reported.name.as_deref()
-            || is_adjacent
-                && kind.region() != Some(Region::Heap)
-                && path.additions.iter().all(|addition| {
-                    addition.source.is_none()
-                        || addition.bytes.unsigned_abs() <= reported.size + MAX_GAP_BYTES as u64
-                })
-            || values.peek().is_none()
-            || values.any(|number| number.bits.wrapping_sub(start) <= reported.size);
+        let is_named = pointer.is_some() && pointer == reported.name.as_deref();
+        let reach = reported.size as i64 + MAX_GAP_BYTES;
+        let is_short = |addition: &Addition| {
+            addition.source.is_none() || addition.bytes.unsigned_abs() <= reach as u64
+        };
+        let is_adjacent_variable = (-MAX_GAP_BYTES..reach).contains(&reported.offset)
+            && kind.region() != Some(Region::Heap)
+            && path.additions.iter().all(is_short);
+        let has_no_history = values.peek().is_none();
+        let has_pointed_inside =
+            values.any(|number| number.bits.wrapping_sub(start) <= reported.size);
+        let is_own = is_named || is_adjacent_variable || has_no_history || has_pointed_inside;
         let home = match kind.region() {
             Some(Region::Heap) => Home::Heap {
                 allocated: 0,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use iced_x86::Mnemonic;
+use iced_x86::{Mnemonic, Register};
 
 use super::lineage::Birth;
 use super::{Event, Examiner, Fact, Role, Share};
@@ -53,7 +53,10 @@ impl Examiner<'_> {
         let (event, place, text) = match self.birth(node) {
             Birth::Input => {
                 // The line that asks a helper for a number is where a reader would say it is read.
-                let place = self.reading_call(&calls).unwrap_or(node);
+                let place = self
+                    .field_read(node)
+                    .or(self.reading_call(&calls))
+                    .unwrap_or(node);
                 let bytes = describe_ranges(input_bytes);
                 (
                     Event::Read,
@@ -168,6 +171,43 @@ impl Examiner<'_> {
             .chain(copies)
             .find_map(|&node| self.name_of(node));
         term.value()
+    }
+
+    /// Returns the call, such as that of `fread`, that read a field or a header into what `load` reads.
+    /// A call that fills a whole buffer says nothing about any one value.
+    fn field_read(&self, load: Node) -> Option<Node> {
+        const MAX_HEADER_BYTES: u64 = 128;
+        let call = self
+            .history
+            .last_writer(self.history.accessed_bytes(load)?, load)?;
+        let callee = self.trace.library_callee(call)?;
+        let is_field = |bytes: Range<u64>| {
+            let wanted = [Register::RSI, Register::RDX]
+                .map(|register| self.history.register_input(register, call).number);
+            let (size, count) = (
+                wanted[0].map_or(1, |size| size.bits),
+                wanted[1].map_or(0, |count| count.bits),
+            );
+            let asked = if callee == "read" {
+                count
+            } else {
+                size.saturating_mul(count)
+            };
+            asked == bytes.end - bytes.start && asked <= MAX_HEADER_BYTES
+        };
+        match callee {
+            "fread" | "read" if self.history.written_by_call(call).is_some_and(is_field) => {
+                Some(self.outside_wrappers(
+                    call,
+                    if callee == "read" {
+                        Register::RSI
+                    } else {
+                        Register::RDI
+                    },
+                ))
+            }
+            _ => callee.contains("scanf").then_some(call),
+        }
     }
 
     /// Of the `calls` that return a value from the input, returns the outermost of a mere helper.

@@ -23,6 +23,7 @@ impl Examiner<'_> {
         let length = (target.length.as_ref()).filter(|length| length.source.is_some());
         if let Some(length) = length {
             self.follow(Role::Length, length, end);
+            self.tell_element_size(target, length);
         }
         let additions = path.main_additions(self.trace, offset >= 0, size);
         let Some((&last, first)) = additions.first().zip(additions.last()) else {
@@ -38,7 +39,17 @@ impl Examiner<'_> {
             additions.len() == 1 || last.bytes.unsigned_abs() > total.unsigned_abs() / 2;
         let test = match last.source.filter(|_| is_single) {
             Some(source) => {
-                self.follow_into(Role::Index, &self.index_term(last, source), &moved, end)
+                let index = self.index_term(last, source);
+                let is_in_bytes = index
+                    .number
+                    .is_some_and(|index| index.signed() == last.bytes && last.bytes != 0);
+                let has_elements = target.callee.is_none() && target.size > Some(1);
+                let role = if is_in_bytes && has_elements {
+                    Role::Offset
+                } else {
+                    Role::Index
+                };
+                self.follow_into(role, &index, &moved, end)
             }
             None => self.follow_steps(target, &additions, &moved, total),
         };
@@ -52,6 +63,27 @@ impl Examiner<'_> {
         } else if self.is_driven_by_loop(last, end) {
             self.follow_bound(None, end);
         }
+    }
+
+    /// Says by what a function such as `fread` multiplies its `length`, if by more than 1.
+    fn tell_element_size(&mut self, target: &Target<'_>, length: &Term) -> Option<()> {
+        let callee = target
+            .callee
+            .filter(|callee| matches!(*callee, "fread" | "fwrite"))?;
+        let factor = |register: Register| {
+            Some(
+                self.history
+                    .register_input(register, target.node)
+                    .number?
+                    .bits,
+            )
+        };
+        let size = factor(Register::RSI)?.min(factor(Register::RDX)?);
+        (size > 1 && length.number.is_some()).then_some(())?;
+        let text = format!("{callee} multiplies it by {size}.");
+        let fact = self.fact(Some(Role::Length), Event::Computed, target.node, text);
+        self.operands.last_mut()?.facts.insert(0, fact);
+        Some(())
     }
 
     /// Returns whether an addition is a step of the loop around `access`, or made from its counter.
@@ -107,6 +139,11 @@ impl Examiner<'_> {
         let (node, end) = (additions[0].node, self.history.first_node_of(target.node));
         let (at, bytes) = (self.at(node), count(total.unsigned_abs(), "byte"));
         let direction = if total < 0 { "back" } else { "on" };
+        let bound = if target.path.is_cut_short {
+            "at least "
+        } else {
+            ""
+        };
         let (event, text) = match additions.len() {
             1 => (
                 Event::Computed,
@@ -114,7 +151,9 @@ impl Examiner<'_> {
             ),
             times => (
                 Event::Counted,
-                format!("It is moved {direction} {times} times{at}, by {bytes} in all."),
+                format!(
+                    "It is moved {direction} {bound}{times} times{at}, by {bound}{bytes} in all."
+                ),
             ),
         };
         let mut facts = vec![self.fact(Some(Role::Index), event, node, text)];

@@ -30,7 +30,8 @@ impl Examiner<'_> {
         };
         let mut input_bytes = Vec::new();
         if freed.is_none() {
-            if let Some(&read) = (nodes.last()).filter(|&&birth| self.history.reads_input(birth)) {
+            if let Some(&read) = (nodes.last()).filter(|&&birth| self.birth(birth) == Birth::Input)
+            {
                 input_bytes = self.history.input_taint(&ValueSource::Node(read)).offsets;
             }
             facts.extend(self.origin(ROLE, end, &nodes, &input_bytes));

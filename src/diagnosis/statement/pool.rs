@@ -1,12 +1,13 @@
 //! Recognises a block of the program's own allocator, by what the call that returned it did: it
 //! moved a cursor on by the size that it was given, and returned what the cursor had been.
 
-use iced_x86::Register;
+use iced_x86::{Mnemonic, Register};
 
 use super::Examiner;
 use super::object::{Home, Object, PointerPath, is_address};
 use crate::diagnosis::value_slice::{ValueSlice, callers};
-use crate::trace::Node;
+use crate::program::Operands;
+use crate::trace::{Node, ValueSource};
 
 /// A call that runs more nodes than this does more than allocate.
 const MAX_ALLOCATOR_NODES: Node = 600;
@@ -36,6 +37,14 @@ impl Examiner<'_> {
     fn allocation(&self, call: Node, result: Node, end: Node) -> Option<Object> {
         let (trace, history) = (self.trace, self.history);
         let start = Some(history.result(result)?.bits).filter(|&start| is_address(start))?;
+        // A function that steps through a buffer of data is a reader.
+        let is_reader = || {
+            history
+                .input_taint(&ValueSource::Memory(start..start + 1, call))
+                .offsets
+                .len()
+                == 1
+        };
         let returned = ValueSlice::new(trace, end, vec![result]);
         (call + 1..end)
             .filter(|&store| trace.stores(store))
@@ -47,6 +56,15 @@ impl Examiner<'_> {
                         && returned.contains(load)
                 };
                 let old = (call + 1..store).find(reads_cursor)?;
+                // A cursor that counts elements does not say how many bytes a block has.
+                let is_scaling = |node: Node| {
+                    let instruction = trace.instruction(node);
+                    node != end
+                        && (instruction.memory_index_scale() > 1
+                            || instruction.has_one_register_twice() && trace.computes(node)
+                            || matches!(instruction.mnemonic(), Mnemonic::Shl | Mnemonic::Imul))
+                };
+                (!returned.path_from(old).any(is_scaling)).then_some(())?;
                 let old = history
                     .input(old, u32::from(!history.is_store(old)))
                     .number?;
@@ -67,11 +85,8 @@ impl Examiner<'_> {
                             size: register,
                             reserved: moved,
                         };
-                        (fits && stored.contains(argument.source?)).then_some(Object {
-                            start,
-                            size,
-                            home,
-                        })
+                        (fits && stored.contains(argument.source?) && !is_reader())
+                            .then_some(Object { start, size, home })
                     })
             })
     }

@@ -12,8 +12,6 @@ use crate::trace::Node;
 const MAX_CALLS_NAMED: usize = 6;
 /// Only this many nodes at the start and the end of a round are searched for a test of the depth.
 const MAX_ROUND_NODES: usize = 20_000;
-/// A counter of the depth changes by at most this much for each call of the cycle.
-const MAX_STEP_PER_CALL: u64 = 2;
 
 impl Examiner<'_> {
     pub(super) fn recursion(&mut self) -> Option<DiagnosisKind> {
@@ -54,7 +52,6 @@ impl Examiner<'_> {
         }
         let rounds = [(first, second), (second, third), (third, fourth)];
         let rounds = rounds.map(|(start, end)| self.compared_values(calls[start], calls[end]));
-        let max_step = MAX_STEP_PER_CALL * cycle.len() as u64;
         let counts_rounds = |(address, (_, latest)): &(&Address, &(Node, Vec<i64>))| {
             let values = |round: usize| rounds[round].get(address).map(|(_, values)| values);
             let Some((first, second)) = values(0).zip(values(1)) else {
@@ -62,7 +59,7 @@ impl Examiner<'_> {
             };
             (first.iter().zip(second).zip(latest)).any(|((&first, &second), &third)| {
                 let step = second.wrapping_sub(first);
-                step != 0 && step.unsigned_abs() <= max_step && third.wrapping_sub(second) == step
+                step != 0 && third.wrapping_sub(second) == step
             })
         };
         let tests = rounds[2]
@@ -92,7 +89,7 @@ impl Examiner<'_> {
             None => self.facts.push(Fact {
                 event: Event::Untested,
                 line: None,
-                text: "No branch in the cycle tests a count of its rounds.".to_owned(),
+                text: "Nothing in the cycle tests a count of its rounds.".to_owned(),
             }),
         }
         Some(DiagnosisKind::StackExhaustion)
@@ -112,7 +109,7 @@ impl Examiner<'_> {
             .map(|branch| (trace.address(branch), branch))
             .collect();
         let compared = |(address, branch): (Address, Node)| {
-            let setter = trace.operands(branch).last()?;
+            let setter = trace.flags_setter(branch)?;
             let operands = 0..trace.instruction(setter).op_count().min(2);
             let values = operands.filter_map(|index| history.input(setter, index).number);
             Some((

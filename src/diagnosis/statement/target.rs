@@ -18,6 +18,9 @@ const MAX_SCANNED_BYTES: u64 = 1 << 20;
 /// counts as this many times further away.
 const ABOVE_FACTOR: u64 = 64;
 
+/// The name of a library function that is called through a pointer.
+const UNKNOWN_CALLEE: &str = "";
+
 /// One access by an instruction or by a library function.
 pub struct Target<'t> {
     pub node: Node,
@@ -43,9 +46,16 @@ impl Target<'_> {
     pub fn action(&self) -> String {
         let size = self.size.map(|size| format!(" {}", count(size, "byte")));
         let size = size.unwrap_or_default();
-        match (self.callee, self.is_write) {
+        let callee = self.callee.map(|callee| match callee {
+            UNKNOWN_CALLEE => "A function that is called through a pointer",
+            named => named.trim_end_matches("_chk"),
+        });
+        match (callee, self.is_write) {
             _ if self.is_jump => "Calls code".to_owned(),
             _ if self.is_release() => "Frees memory".to_owned(),
+            (Some(callee @ ("strcat" | "strncat")), Some(true)) => {
+                format!("{callee} appends to the string")
+            }
             (Some(callee), Some(true)) => format!("{callee} writes{size}"),
             (Some(callee), Some(false)) => format!("{callee} reads{size}"),
             (Some(callee), None) => format!("{callee} accesses memory"),
@@ -102,9 +112,9 @@ impl<'t> Examiner<'t> {
     /// Describes a call through a pointer, which failed either at once or inside a library.
     fn jump_target(&self, node: Node, near: Option<u64>) -> Option<Target<'t>> {
         let code = self.operand_term(node, 0);
-        let address = code.number?.bits;
+        let address = code.number.map(|code| code.bits).or(near)?;
         if is_address(address) && Some(address) != near {
-            return self.library_target(node, "A function that is called through a pointer", near);
+            return self.library_target(node, UNKNOWN_CALLEE, near);
         }
         Some(Target {
             size: None,
@@ -123,6 +133,12 @@ impl<'t> Examiner<'t> {
     fn library_target(&self, node: Node, callee: &'t str, near: Option<u64>) -> Option<Target<'t>> {
         use Register::{R8, RCX, RDI, RDX, RSI};
         let call = self.history.first_node_of(node);
+        // A call that has returned has shown what it wrote.
+        let written = self
+            .history
+            .written_by_call(call)
+            .filter(|_| near.is_none());
+        let near = near.or(written.as_ref().map(|bytes| bytes.start));
         let arguments = [RDI, RSI, RDX, RCX, R8].map(|register| self.register_term(call, register));
         let argument = self.faulty_argument(call, callee, &arguments, near)?;
         let is_known = pointer_count(callee).is_some();
@@ -143,8 +159,10 @@ impl<'t> Examiner<'t> {
         let is_first = bits(&arguments[0]) == Some(address);
         let sources = Vec::from_iter(pointer.and_then(|pointer| pointer.source));
         Some(Target {
-            size: length.filter(|_| is_exact).and_then(bits),
-            is_write: is_known.then_some(is_first && writes_first_argument(callee)),
+            is_write: (written.as_ref().map(|_| true))
+                .or(is_known.then_some(is_first && writes_first_argument(callee))),
+            size: (written.map(|bytes| bytes.end - bytes.start))
+                .or(length.filter(|_| is_exact).and_then(bits)),
             is_jump: false,
             callee: Some(callee),
             pointer: pointer.and_then(Term::name).map(str::to_owned),
@@ -208,7 +226,7 @@ fn pointer_count(callee: &str) -> Option<usize> {
     }
 }
 
-pub fn writes_first_argument(callee: &str) -> bool {
+fn writes_first_argument(callee: &str) -> bool {
     let parts = ["cpy", "cat", "memmove", "memset"];
     parts.iter().any(|part| callee.contains(part))
 }

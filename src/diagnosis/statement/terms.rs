@@ -33,8 +33,9 @@ impl Term {
     pub fn value(&self) -> Option<String> {
         let number = self.number?;
         Some(match self.kind() {
-            // A size reads best in decimal, however large.
-            ValueKind::Unsigned => number.bits.to_string(),
+            // A size reads best in decimal, however large, and a byte here is seldom a letter.
+            ValueKind::Unsigned | ValueKind::Character { signed: false } => number.bits.to_string(),
+            ValueKind::Character { signed: true } => number.signed().to_string(),
             ValueKind::Unknown if number.width == 4 => number.signed().to_string(),
             kind => kind.show(number.bits, number.width),
         })

@@ -94,6 +94,37 @@ impl<'t> ValueHistory<'t> {
         })
     }
 
+    /// Returns the loads before `end` that read what `load` reads, with no write in between. The
+    /// graph does not link those if a library has written the bytes.
+    pub fn loads_of_same_memory(self, load: Node, end: Node) -> Vec<Node> {
+        let Some(bytes) = self.accessed_bytes(load).filter(|_| !self.is_store(load)) else {
+            return Vec::new();
+        };
+        let is_read = |access: &MemoryAccess| !self.is_write(access);
+        let earlier = self
+            .accesses(bytes.clone(), 1..load)
+            .rev()
+            .take_while(is_read);
+        let later = self
+            .accesses(bytes.clone(), load..end.max(load))
+            .take_while(is_read);
+        let same = earlier
+            .chain(later)
+            .filter(|access| access.bulk.is_none() && access.bytes == bytes);
+        same.map(|access| access.node).collect()
+    }
+
+    /// Returns the bytes that the library call `call` is known to have written.
+    pub fn written_by_call(self, call: Node) -> Option<Range<u64>> {
+        let all = &self.log.bulk_accesses;
+        let own = all[all.partition_point(|access| access.node < call)..].iter();
+        let mut own = own.take_while(|access| access.node == call);
+        let is_known = |access: &&MemoryAccess| {
+            self.is_write(access) && access.bulk != Some(BulkEffect::PassPointer)
+        };
+        Some(own.find(is_known)?.bytes.clone())
+    }
+
     /// Returns whether `node` is a call or a string instruction that writes nothing but zeros.
     pub fn fills_with_zeros(self, node: Node) -> bool {
         let all = &self.log.bulk_accesses;

@@ -1,6 +1,7 @@
 //! Which bytes of the input a value is made from: a backward slice over copies and computations.
 //! A byte that only chose a branch or an address on the way does not count.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::input::{StreamPosition, Taint};
@@ -65,6 +66,30 @@ impl<'t> ValueHistory<'t> {
     pub fn reads_input(self, node: Node) -> bool {
         let is_input = |taint: &Taint| self.log.input.offset(taint.start).is_some();
         !self.layout(node).stores && self.taints_of(node).iter().any(is_input)
+    }
+
+    /// Returns the loads before `end` of the same bytes of the input as any of `nodes` loads. The
+    /// graph does not link those, since the program's code has not written the bytes.
+    pub fn loads_of_same_input(self, nodes: &[Node], end: Node) -> Vec<Node> {
+        let bytes_of = |taint: &Taint| {
+            let start = self
+                .log
+                .input
+                .offset(taint.start)
+                .filter(|_| !self.layout(taint.node).leaves)?;
+            Some(start..start + usize::from(taint.length))
+        };
+        let own = nodes.iter().flat_map(|&node| self.taints_of(node));
+        let own = HashSet::<Range<usize>>::from_iter(own.filter_map(bytes_of));
+        let earlier = self
+            .log
+            .input
+            .taints
+            .iter()
+            .take_while(|taint| taint.node < end && !own.is_empty());
+        let same =
+            earlier.filter(|taint| bytes_of(taint).is_some_and(|bytes| own.contains(&bytes)));
+        same.map(|taint| taint.node).collect()
     }
 
     /// Returns, for each node, whether its value is copied or computed from the input. The result
