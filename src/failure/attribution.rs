@@ -71,6 +71,8 @@ impl<'a> Attributor<'a> {
             inlined_lines = self.inlined_handler_lines(site, stack[0]).len();
             let around_site = self.inlined_handler_lines(site, site).into_iter();
             handler.extend(around_site.filter(|line| !line.in_system_header()));
+            // gcc lists a function twice if it has split off the part that fails, and inlined that.
+            handler.dedup_by(|outer, inner| outer.function == inner.function);
         }
         if stack != crash.stack || inlined_lines > 0 {
             crash.attribution = Some(Box::new(Attribution {

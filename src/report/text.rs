@@ -9,6 +9,9 @@ use crate::session::{Explanation, RankedLine};
 
 /// Unless the user asks for a number of ranked lines, the report fits in this many rows.
 const MAX_ROWS: usize = 50;
+/// Nor does it then show a line with a lower score from Causal, which is 100 times less likely than
+/// the first.
+const MIN_SCORE: f64 = 0.1;
 /// The limit on the lines of a chain from cause to crash. The middle of a longer one is left out.
 const LINKS_SHOWN: usize = 8;
 const QUOTE_WIDTH: usize = 110;
@@ -26,9 +29,10 @@ struct Detail {
 impl Detail {
     const FULL: Self = Self::new(4, usize::MAX, usize::MAX, 3, 8);
     /// The choices for a report that has to fit, the fullest first.
-    const FITTING: [Self; 6] = [
+    const FITTING: [Self; 7] = [
         Self::new(4, 5, 5, 3, 8),
         Self::new(3, 5, 2, 2, 4),
+        Self::new(2, 5, 1, 2, 3),
         Self::new(2, 5, 1, 1, 3),
         Self::new(2, 4, 1, 1, 2),
         Self::new(1, 3, 1, 1, 1),
@@ -69,7 +73,10 @@ impl<'a> TextReport<'a> {
         let crash_frame = stack.iter().position(|frame| Some(frame) == place.as_ref());
         let callers = stack[crash_frame.map_or(0, |index| index + 1)..].iter();
         let callers = Vec::from_iter(callers.filter(|caller| !caller.in_system_header()));
-        let shown = top_ranked(explanation, top.unwrap_or(DEFAULT_TOP));
+        let mut shown = top_ranked(explanation, top.unwrap_or(DEFAULT_TOP));
+        if top.is_none() && explanation.evidence.confidence.is_some() {
+            shown = &shown[..shown.partition_point(|line| line.suspect.score >= MIN_SCORE)];
+        }
         let chain = shown.iter().take(1).flat_map(|first| &first.suspect.chain);
         let roles = explanation.evidence.landmarks.iter().chain(chain);
         let other_crashes = corpus::mentioned(explanation);
@@ -177,7 +184,7 @@ impl<'a> TextReport<'a> {
                 .map(describe_confidence),
         );
         for (place, number) in places.iter().zip(1..) {
-            lines.extend((detail.reasons > 1 || number == 1).then(String::new));
+            lines.extend((detail.reasons > 2 || number == 1).then(String::new));
             lines.extend(self.place(place, number, detail));
         }
         lines.push(String::new());

@@ -60,7 +60,7 @@ fn crash(rng: &mut Xoshiro256PlusPlus, count: usize, weights: &Weights) -> Featu
     let mut features: Features = serde_json::from_value(json!({
         "runs": {"crashing": 100, "passing": 100},
         "near_passing": 100,
-        "is_from_zero": false,
+        "is_bad_operand": false,
         "lines": Vec::from_iter((0..count).map(&mut line)),
         "sources": Vec::from_iter((0..count).map(source)),
     }))

@@ -21,7 +21,14 @@ impl<'t> Examiner<'t> {
     /// Examines the access at which the program failed.
     pub(super) fn fault(&mut self) -> Option<DiagnosisKind> {
         let end = &self.trace.end;
-        let mut target = self.target(end.node, end.address)?;
+        // A function that jumps to a library has left the stack, so the crash is at the call of it.
+        let is_library_call = |node: Node| self.trace.library_callee(node).is_some();
+        let has_jumped = self.trace.is_call(end.node)
+            && end.node > 1
+            && !is_library_call(end.node)
+            && is_library_call(end.node - 1)
+            && self.history.result(end.node - 1).is_none();
+        let mut target = self.target(end.node - Node::from(has_jumped), end.address)?;
         target.is_write = self.remarks.is_write.or(target.is_write);
         // What `strcat` writes does not start at its argument.
         let appends = target.callee.is_some_and(|callee| callee.contains("cat"));

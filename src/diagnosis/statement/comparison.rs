@@ -54,7 +54,14 @@ impl Examiner<'_> {
                 return Some(inner);
             }
         }
-        terms.retain(|term| term.number.is_some() || term.source.is_some());
+        // The count of a shift, or the mask of an `and`, is not what anything is compared with.
+        let compares = matches!(
+            trace.instruction(setter).mnemonic(),
+            Mnemonic::Cmp | Mnemonic::Sub
+        );
+        terms.retain(|term| {
+            term.source.is_some() || term.number.is_some() && (compares || term.is_in_memory)
+        });
         Some(Comparison {
             decision,
             setter,

@@ -56,6 +56,9 @@ pub struct Operand {
     pub role: Role,
     pub name: Option<String>,
     pub value: String,
+    /// The line on which it has that value, if that is another than the fault's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used_at: Option<SourceLine>,
     /// The bytes of the input from which the value is copied or computed.
     pub input_bytes: Vec<Range<usize>>,
     /// Its history, from its use back to its birth, and then its last test.
@@ -169,10 +172,12 @@ impl Operand {
     /// Returns the sentence that introduces the operand, such as "The index `i` is 48."
     pub fn heading(&self) -> String {
         let role = self.role.noun();
+        let at = (self.used_at.as_ref()).map(|line| format!(" at {}", line.short_name()));
+        let (value, at) = (&self.value, at.unwrap_or_default());
         match (&self.name, self.role) {
-            (Some(name), Role::Value) => format!("The value of `{name}` is {}.", self.value),
-            (Some(name), _) => format!("The {role} `{name}` is {}.", self.value),
-            (None, _) => format!("The {role} is {}.", self.value),
+            (Some(name), Role::Value) => format!("The value of `{name}` is {value}{at}."),
+            (Some(name), _) => format!("The {role} `{name}` is {value}{at}."),
+            (None, _) => format!("The {role} is {value}{at}."),
         }
     }
 }

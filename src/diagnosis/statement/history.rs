@@ -7,6 +7,7 @@ use super::lineage::{Birth, Lineage};
 use super::terms::{Term, list_values};
 use super::{Event, Examiner, Fact, Operand, Role, Share};
 use crate::diagnosis::value_slice::callers;
+use crate::program::SourceLine;
 use crate::trace::{Node, ValueSource};
 
 /// Only this many nodes of a lineage are marked for ranking, since a loop makes thousands.
@@ -49,10 +50,18 @@ impl Examiner<'_> {
         }
         if term.name().is_some() || !facts.is_empty() {
             let (name, value) = (term.name().map(str::to_owned), term.value()?);
+            // An index may have been added long before the access, and have changed since.
+            let is_elsewhere = |line: &SourceLine| {
+                self.facts
+                    .first()
+                    .is_some_and(|fault| fault.line.as_ref() != Some(line))
+                    && matches!(role, Role::Index | Role::Offset)
+            };
             self.operands.push(Operand {
                 role,
                 name,
                 value,
+                used_at: self.line(term.user).filter(is_elsewhere),
                 input_bytes,
                 facts,
             });

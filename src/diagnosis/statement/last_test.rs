@@ -78,7 +78,11 @@ impl Examiner<'_> {
         let is_whole = birth != Birth::Unknown && !is_fixed;
         let is_worth_saying =
             role != Role::Bound && (role != Role::Size || self.is_tainted(nodes[0]));
-        let before = if role == Role::Value { " before" } else { "" };
+        let before = if matches!(role, Role::Value | Role::Size) {
+            " before"
+        } else {
+            ""
+        };
         (is_whole && is_worth_saying).then(|| Fact {
             event: Event::Untested,
             line: None,

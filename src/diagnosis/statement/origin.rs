@@ -160,7 +160,7 @@ impl Examiner<'_> {
         let mut term = self.result_term(birth, birth);
         let is_copy = |node: &&Node| !self.trace.computes(**node);
         let copies = Vec::from_iter(later.iter().rev().take_while(is_copy).take(MAX_COPIES));
-        if self.is_library_result(birth) {
+        if self.is_library_result(birth) && role != Role::Pointer {
             // The width of a call's result shows only in its first use.
             term.number = self.history.result(**copies.first()?);
         }

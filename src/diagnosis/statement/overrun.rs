@@ -11,7 +11,7 @@ use super::terms::Term;
 use super::{Event, Examiner, Operand, Role};
 use crate::base::text::count;
 use crate::diagnosis::value_slice::{ValueSlice, is_load};
-use crate::program::Operands;
+use crate::program::{Operands, ValueKind};
 use crate::trace::Node;
 
 impl Examiner<'_> {
@@ -162,6 +162,7 @@ impl Examiner<'_> {
             role: Role::Pointer,
             name: target.pointer.clone(),
             value: self.pointer_value(target),
+            used_at: None,
             input_bytes: Vec::new(),
             facts,
         });
@@ -185,7 +186,14 @@ impl Examiner<'_> {
             let mut computations = nodes.filter(|&node| self.trace.computes(node));
             computations.all(|node| seen.insert(self.trace.address(node)))
         };
-        let is_number = |term: &&Term| !term.is_constant() && !term.kind().is_pointer();
+        // A character that a scan looks at is no bound.
+        let is_number = |term: &&Term| {
+            !term.is_constant()
+                && !matches!(
+                    term.kind(),
+                    ValueKind::Pointer | ValueKind::Character { signed: true }
+                )
+        };
         let mut numbers = comparison.terms.iter().filter(is_number);
         // A loop that counts down has its bound at the start of the counter.
         let counter = numbers.clone().next().filter(|_| test.is_none());

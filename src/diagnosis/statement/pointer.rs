@@ -43,6 +43,7 @@ impl Examiner<'_> {
                 role: ROLE,
                 name: target.pointer.clone(),
                 value: self.pointer_value(target),
+                used_at: None,
                 input_bytes,
                 facts,
             });

@@ -8,15 +8,15 @@ use super::model::ScoredLine;
 pub const SIGN_NAMES: [&str; 4] = [
     "confidence_base",
     "confidence_share",
-    "confidence_zero",
+    "confidence_bad_operand",
     "confidence_entered",
 ];
 
 /// A number for each sign of a right first line.
 pub type PerSign = [f64; SIGN_NAMES.len()];
 
-/// Returns 1; the logarithm of the first line's share of all scores; whether the crash is of a null
-/// pointer or a zero divisor; and how well entering that line's function tells the runs apart.
+/// Returns 1; the logarithm of the first line's share of all scores; whether the crash is of a bad
+/// operand; and how well entering that line's function tells the runs apart.
 pub fn signs(features: &Features, ranked: &[ScoredLine]) -> Option<PerSign> {
     /// A table for training lacks the lines far down, so they never count.
     const LINES_COUNTED: usize = 50;
@@ -30,7 +30,7 @@ pub fn signs(features: &Features, ranked: &[ScoredLine]) -> Option<PerSign> {
     Some([
         1.0,
         (first.score_without_variety() / total).ln(),
-        f64::from(features.is_from_zero),
+        f64::from(features.is_bad_operand),
         entered.separation(features.runs),
     ])
 }

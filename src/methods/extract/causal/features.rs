@@ -20,8 +20,9 @@ pub struct Features {
     pub runs: Tally,
     /// The number of passing ones that came near the fault.
     pub near_passing: u32,
-    /// Whether the crash is that of a null pointer or of a division by zero.
-    pub is_from_zero: bool,
+    /// Whether one operation was given a value that it cannot take: a null pointer, a zero divisor,
+    /// or a number that overflows it.
+    pub is_bad_operand: bool,
     /// The lines that the crashing run executed, nearest to the fault first. A table for training
     /// keeps only some.
     pub lines: Vec<LineFeatures>,

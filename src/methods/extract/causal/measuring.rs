@@ -97,9 +97,14 @@ impl<'a> Observations<'a> {
         Features {
             runs: self.all.runs,
             near_passing: self.near.runs.passing,
-            is_from_zero: matches!(
+            is_bad_operand: matches!(
                 kind,
-                Some(DiagnosisKind::NullPointer | DiagnosisKind::DivisionByZero)
+                Some(
+                    DiagnosisKind::NullPointer
+                        | DiagnosisKind::DivisionByZero
+                        | DiagnosisKind::IntegerOverflow
+                        | DiagnosisKind::UndefinedBehaviour
+                )
             ),
             lines: measured.into_values().collect(),
             sources: Vec::from_iter(crash.lines.iter().map(|line| line.source.clone())),
@@ -141,7 +146,9 @@ fn find_cues(
                 (Cue::Leaves, shares[line].contains(&Share::Leaves)),
                 (
                     Cue::BeforeKeyLine,
-                    after.is_some_and(|shares| shares.iter().any(|&share| share != Share::Carries)),
+                    after.is_some_and(|shares| {
+                        shares.contains(&Share::Key) || shares.contains(&Share::Receives)
+                    }),
                 ),
                 (
                     Cue::AfterReceiving,

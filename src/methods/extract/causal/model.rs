@@ -101,7 +101,7 @@ mod tests {
     /// The line is 2 steps away, in a function of 5 lines and 4 callers, and flipping it stops the
     /// crash. Reaching it separates the labels by 0.5, and its condition the near ones by 0.78.
     const FEATURES: &str = r#"{"runs": {"crashing": 10, "passing": 10}, "near_passing": 8,
-        "is_from_zero": true, "lines": [{"distance": 2, "cues": ["Involved"], "callee_callers": 10,
+        "is_bad_operand": true, "lines": [{"distance": 2, "cues": ["Involved"], "callee_callers": 10,
         "function": {"id": 0, "lines": 5, "callers": 4, "entered": {"crashing": 10, "passing": 5}},
         "reached": {"crashing": 10, "passing": 5}, "held": {"crashing": 9, "passing": 1},
         "held_near": {"crashing": 9, "passing": 1},
@@ -114,7 +114,7 @@ mod tests {
             ("distance_power", 1.0 / 9.0),
             ("involved_odds", 1.0),
             ("leaving_odds", 0.5),
-            ("zero_use_odds", 0.5),
+            ("bad_operand_odds", 0.5),
             ("reach_odds", 0.5_f64.powf(0.5)),
             ("condition_odds", 0.5_f64.powf(0.22)),
             ("flip_odds", 0.5_f64.powf(63.0 / 64.0)),

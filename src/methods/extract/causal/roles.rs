@@ -16,7 +16,8 @@ use crate::trace::{Landmark, LandmarkKind, Link, Part, PathToFault};
 /// its part on the way to the fault.
 pub fn describe(crash: &TracedCrash<'_>, line: usize, cues: &BTreeSet<Cue>) -> String {
     let (source, path) = (&crash.lines[line].source, crash.nearest_path(line));
-    let is_fault = path.is_some_and(|(_, path)| path.part == Part::Faults);
+    let is_fault =
+        cues.contains(&Cue::Fails) || path.is_some_and(|(_, path)| path.part == Part::Faults);
     let diagnosis = crash.analysis.diagnosis.as_ref().filter(|_| !is_fault);
     match (diagnosis.and_then(|diagnosis| describe_share(diagnosis, source)), path) {
         (Some(share), _) => share,

@@ -70,11 +70,11 @@ pub const TERMS: &[Term] = &[
         cost: |line, _| lacks(line, Cue::AfterReceiving),
     },
     Term {
-        name: "zero_use_odds",
+        name: "bad_operand_odds",
         is_odds: true,
         factor: |factors| &mut factors.part,
         cost: |line, crash| {
-            if crash.is_from_zero {
+            if crash.is_bad_operand {
                 lacks(line, Cue::Fails)
             } else {
                 0.0

@@ -39,15 +39,12 @@ fn roles(roles: &[LineRole]) -> Vec<String> {
     roles.iter().map(describe).collect()
 }
 
-/// This does not check that the cause ranks first, because today it does not. The first line is
-/// the one after it, which makes the NULL. A better diagnosis should tighten the 3 to 1.
 #[test]
-fn the_cause_is_in_the_top_three_with_its_condition_forcing_result_and_chain() {
+fn the_cause_is_first_with_its_condition_forcing_result_and_chain() {
     for flags in [&[], ASAN] {
         let ranking = rank("missing_slot", flags, &corpus());
         let null = line("cause") + 1;
-        assert_eq!(ranking.suspects[0].line.line, null);
-        assert_in_top(3, &ranking, "cause");
+        assert_in_top(1, &ranking, "cause");
 
         let cause = suspect_at(&ranking.suspects, "cause");
         let role = format!("it decides that missing_slot.c:{null} runs, on the way to the crash");

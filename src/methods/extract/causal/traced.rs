@@ -96,7 +96,9 @@ impl<'a> TracedCrash<'a> {
                 |path: &&PathToFault| !instruction.is_opening || path.part == Part::Faults;
             (instruction.paths.iter().filter(plays_part)).map(|path| (instruction.address, path))
         });
-        paths.min_by(|(_, a), (_, b)| a.steps.total_cmp(&b.steps).then(a.part.cmp(&b.part)))
+        // A release is also a call, and says more.
+        let order = |path: &PathToFault| (path.part != Part::Releases, path.part);
+        paths.min_by(|(_, a), (_, b)| a.steps.total_cmp(&b.steps).then(order(a).cmp(&order(b))))
     }
 }
 
