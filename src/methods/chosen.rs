@@ -54,7 +54,7 @@ pub struct MethodContext<'a> {
     /// The folder in which a runner's output is kept, as [`external::OUTPUT_FOLDER`].
     pub keep_in: Option<&'a Path>,
     pub checkpoint: Option<Checkpoint<'a>>,
-    pub slices: Option<&'a SeedCache>,
+    pub seed_cache: Option<&'a SeedCache>,
 }
 
 /// The method for one step of an analysis.

@@ -25,7 +25,7 @@ pub const CONFIDENT: f64 = 0.8;
 
 /// Returns the sentence on how likely the first line is to be right.
 fn describe_confidence(confidence: f64) -> String {
-    let percent = (100.0 * confidence).floor();
+    let percent = (100.0 * confidence).round();
     match confidence >= CONFIDENT {
         true => format!("Confident: the first line is right with a chance of about {percent}%."),
         false => format!("The first line is right with a chance of about {percent}%, so read on."),

@@ -169,7 +169,10 @@ impl<'a> TextReport<'a> {
     }
 
     fn ranking(&self, detail: Detail) -> Vec<String> {
-        let mut places = places(self.shown);
+        let mut places = match self.must_fit {
+            true => places(self.shown),
+            false => Vec::from_iter(self.shown.iter().map(|ranked| Place(vec![ranked]))),
+        };
         places.truncate(detail.places);
         let shown: usize = places.iter().map(|place| place.0.len()).sum();
         let ranked = count(self.explanation.locations.len(), "ranked line");

@@ -104,7 +104,7 @@ pub struct Session {
     /// The moment from which the time limit counts.
     start: Instant,
     ranking_deadline: Option<Instant>,
-    slices: SeedCache,
+    seed_cache: SeedCache,
 }
 
 impl Session {
@@ -141,7 +141,7 @@ impl Session {
             time_asked: None,
             target: None,
             seed_name: None,
-            slices: SeedCache::default(),
+            seed_cache: SeedCache::default(),
             subject,
             config,
             start,
@@ -162,7 +162,7 @@ impl Session {
     /// with the variables that its crash has proved to need.
     pub fn shell_line(&self, input: &Path) -> String {
         let command = Command {
-            env: self.subject.command().env.clone(),
+            env: self.subject.needed_variables(),
             ..self.command.clone()
         };
         command.shell_line(input, self.subject.options().harness)
@@ -325,7 +325,7 @@ impl Session {
             context.own_build = target.own_build(&method.name)?;
             context.examples = Some(&target.id);
         }
-        context.slices = Some(&self.slices);
+        context.seed_cache = Some(&self.seed_cache);
         Ok(context)
     }
 }

@@ -93,9 +93,7 @@ impl ExplainJob<'_> {
         session.ranks = self.ranks;
         session.time_asked = time.map(|time| time.as_secs_f64().ceil() as u64);
         let (exploration, mut explanation, run) = session.run(source, self.truth, destination)?;
-        // A pipe cannot be read again, and `/dev/stdin` is another file in the next command.
-        let mut failing_file =
-            (self.seed_path).filter(|path| path.is_file() && !path.starts_with("/dev/stdin"));
+        let mut failing_file = (self.seed_path).filter(|path| fails_again(&session.subject, path));
         let run = run.map(|writer| -> Result<_, Error> {
             let writer = writer?.checked()?;
             if self.ranks && !explanation.interrupted {
@@ -148,6 +146,17 @@ impl ExplainJob<'_> {
             saved,
         })
     }
+}
+
+/// Returns whether the file that the seed came from would make the program fail as it is. A pipe
+/// cannot be read again, and a program may go by the suffix that its input was given.
+fn fails_again(subject: &Subject, seed_path: &Path) -> bool {
+    let name = subject.command().input_name.as_deref().map(Path::new);
+    seed_path.is_file()
+        && !seed_path.starts_with("/dev/stdin")
+        && name
+            .and_then(Path::extension)
+            .is_none_or(|suffix| seed_path.extension() == Some(suffix))
 }
 
 /// Writes the smallest input that is known to give the crash, under a name that the program

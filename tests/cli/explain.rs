@@ -23,17 +23,14 @@ fn the_text_names_the_crash_and_quotes_the_cause() {
         "{text}"
     );
     assert!(
-        text.contains(&format!(" 2. prog.c:{cause}-{} in find", cause + 1)),
+        text.contains(&format!(". prog.c:{cause} in find")),
         "{text}"
     );
     assert!(
         text.contains("| if (letter < 'a' || letter > 'z')"),
         "{text}"
     );
-    assert!(
-        text.contains("(4 of 10 ranked lines)") && !text.contains(" 3. "),
-        "{text}"
-    );
+    assert!(text.contains(" 4. ") && !text.contains(" 5. "), "{text}");
     assert!(text.contains("Contrast made 1500 runs"), "{text}");
 }
 

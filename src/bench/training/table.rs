@@ -133,7 +133,10 @@ impl LabelledLines {
                 line.reached,
                 line.function.entered,
             ];
-            tallies.into_iter().all(is_part) && line.distance.is_none_or(|steps| steps >= 0.0)
+            tallies.into_iter().all(is_part)
+                && line.held_near.passing <= self.features.near_passing
+                && line.forced_runs.iter().all(|run| run.work_kept <= 100)
+                && line.distance.is_none_or(|steps| steps >= 0.0)
         })
     }
 }

@@ -187,7 +187,7 @@ impl<'t> Examiner<'t> {
     fn tell_block_life(&mut self, target: &Target<'_>, allocated: Node, freed: Node) {
         if target.is_release() {
             let second = self.outside_wrappers(target.node, Register::RDI);
-            self.involve(Share::Leaves, second);
+            self.involve(Share::Releases, second);
         }
         if allocated != 0 {
             self.state_allocation(allocated);
@@ -200,7 +200,9 @@ impl<'t> Examiner<'t> {
         self.state(Event::Freed, site, format!("It is {how}{}.", self.at(site)));
         let live = Vec::from_iter(callers(self.trace, target.node));
         let finished = callers(self.trace, site).take_while(|call| !live.contains(call));
-        if let Some(release) = finished.last() {
+        let release = finished.last();
+        self.involve(Share::Releases, release.unwrap_or(site));
+        if let Some(release) = release {
             let text = format!("That is within the call{}.", self.at(release));
             self.state(Event::Released, release, text);
         }

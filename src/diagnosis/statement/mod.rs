@@ -41,8 +41,9 @@ pub enum Share {
     Key,
     /// It takes the value from the input, or from the call that returned it.
     Receives,
-    /// It leaves something behind that the fault runs into: a dangling pointer, a field that is not
-    /// set, or one more frame of a recursion.
+    /// It frees the block, or calls what does, in a function that goes on to the fault.
+    Releases,
+    /// It leaves a field unset, or one more frame of a recursion on the stack.
     Leaves,
 }
 
@@ -147,7 +148,7 @@ impl Examiner<'_> {
             // A block's size is seldom what is wrong, unless it was distorted.
             _ if role == Some(Role::Size) => None,
             Event::Read => Some(Share::Receives),
-            Event::Released | Event::Unwritten => Some(Share::Leaves),
+            Event::Unwritten => Some(Share::Leaves),
             Event::Allocated | Event::Computed | Event::Decided | Event::Tested => Some(Share::Key),
             _ => Some(Share::Carries),
         };

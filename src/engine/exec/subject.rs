@@ -1,5 +1,6 @@
 //! A program together with an input that is known to crash it, which is what methods work on.
 
+use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -227,6 +228,11 @@ impl Subject {
 
     pub fn command(&self) -> &Command {
         &self.launcher.command
+    }
+
+    /// Returns the variables that a shell must set for the program to fail as it does here.
+    pub fn needed_variables(&self) -> Vec<(OsString, OsString)> {
+        self.launcher.needed_variables()
     }
 
     pub fn seed(&self) -> &[u8] {

@@ -28,7 +28,7 @@ pub enum Classification {
 /// One augmentation under way.
 pub struct Campaign<'a> {
     pub subject: &'a Subject,
-    pub(super) slices: Option<&'a SeedCache>,
+    pub(super) seed_cache: Option<&'a SeedCache>,
     pub(super) meter: Meter,
     /// The time from which snapshots may have given wrong results. The meter is then halted.
     unreliable_since: Mutex<Option<Instant>>,
@@ -41,12 +41,12 @@ impl<'a> Campaign<'a> {
         name: &str,
         subject: &'a Subject,
         budget: Budget,
-        slices: Option<&'a SeedCache>,
+        seed_cache: Option<&'a SeedCache>,
     ) -> Self {
         let meter = Meter::start(name, budget, subject.monitor());
         Self {
             subject,
-            slices,
+            seed_cache,
             labels: LabelCheck::new(subject, meter.deadline(), budget.rng_seed),
             meter,
             unreliable_since: Mutex::default(),

@@ -15,7 +15,7 @@ use crate::methods::corpus::{Corpus, Entry, Label, Tally};
 pub struct Replay<'a> {
     pub subject: &'a Subject,
     pub corpus: &'a Corpus,
-    pub slices: Option<&'a SeedCache>,
+    pub seed_cache: Option<&'a SeedCache>,
     /// The name of the progress bar.
     name: &'a str,
     /// The most inputs to run of each label, indexed by `Label as usize`.
@@ -34,7 +34,7 @@ impl<'a> Replay<'a> {
         Self {
             subject,
             corpus,
-            slices: context.slices,
+            seed_cache: context.seed_cache,
             name,
             limits: [usize::MAX; 2],
             deadline: Deadline { end, monitor },

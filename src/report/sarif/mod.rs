@@ -222,7 +222,6 @@ impl SarifWriter {
         if *rank == 1 {
             result["properties"]["diagnosis"] = json!(diagnosis.map(|diagnosis| &diagnosis.text));
             result["properties"]["confidence"] = json!(explanation.evidence.confidence);
-            result["properties"]["reproduce"] = json!(explanation.reproduce);
         }
         result
     }

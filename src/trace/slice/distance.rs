@@ -1,33 +1,27 @@
 //! A shortest-path search backwards from the fault. It finds how near each instruction comes to the
 //! fault, and what part it plays there. docs/causal.md lists the cost of each kind of step.
 
-use serde::{Deserialize, Serialize};
-
 use crate::trace::graph::{Edge, Graph, Link, Node};
 use crate::trace::instructions::InstructionClass;
 
 /// The role of a line: what it does with the value or decision that it passes towards the fault.
 /// The order matters, since a line with several data roles takes the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     /// It is the bad access itself, or a call of a runaway recursion.
     Faults,
     /// It computes the value, or it is a constant there.
     Makes,
-    /// It copies the value out of an object.
-    Fetches,
     /// It copies the value into an object.
     Stores,
-    /// It copies the value between variables, arguments and results.
+    /// It copies the value out of an object, or between variables, arguments and results.
     Carries,
     /// It calls the code that leads to the fault, or that frees its block.
     Calls,
     /// It calls what frees the block, in the function that then goes on to the fault.
     Releases,
-    /// Its branch lets the fault's own code run.
-    Guards,
-    /// Its branch lets code run that gives the fault a value.
-    Steers,
+    /// Its branch lets code run that leads to the fault, or that gives it a value.
+    Decides,
     /// It tests a value on the way to the fault, and lets it pass.
     Tests,
 }
@@ -51,8 +45,6 @@ struct ShortestPath {
     /// Whether the path has already been charged for computing on this line. That is charged once
     /// however many instructions it takes, so neither the optimiser nor a loop changes a distance.
     has_paid: bool,
-    /// Whether the path goes from line to line by control dependences and calls alone.
-    is_direct: bool,
     /// The edge by which the path leaves the line.
     onward: Edge,
 }
@@ -81,7 +73,6 @@ impl<'a> Distances<'a> {
             quarters: FAR,
             leaves_line: false,
             has_paid: false,
-            is_direct: false,
             onward: Edge::default(),
         };
         Self {
@@ -101,7 +92,6 @@ impl<'a> Distances<'a> {
     pub fn start_at(&mut self, fault: Node, steps: u16) {
         let path = &mut self.paths[fault as usize];
         (path.quarters, path.leaves_line, path.onward) = (steps * STEP, true, Edge::default());
-        path.is_direct = true;
     }
 
     /// Makes `fault` depend on the call that made or freed its block.
@@ -138,8 +128,6 @@ impl<'a> Distances<'a> {
             *best = ShortestPath {
                 quarters,
                 leaves_line: !stays_on_line,
-                is_direct: path.is_direct
-                    && (stays_on_line || matches!(link, Link::Controlled | Link::Called)),
                 has_paid: stays_on_line && (path.has_paid || computes),
                 onward: if stays_on_line { path.onward } else { edge },
             };
@@ -185,9 +173,8 @@ impl<'a> Distances<'a> {
                     _ if path.onward == Edge::default() => Part::Faults,
                     _ if self.releases.contains(&node) => Part::Releases,
                     Link::Called | Link::Freed => Part::Calls,
-                    Link::Chosen => Part::Steers,
-                    _ if class.is_branch && path.is_direct => Part::Guards,
-                    _ if class.is_branch => Part::Steers,
+                    Link::Chosen => Part::Decides,
+                    _ if class.is_branch => Part::Decides,
                     _ => part,
                 };
                 offer(part, path.quarters, path.onward);
@@ -222,7 +209,7 @@ impl<'a> Distances<'a> {
                 let own = match edge.link() {
                     Link::Computed => Part::Makes,
                     _ if class.is_call => Part::Makes,
-                    _ if class.fetches => Part::Fetches,
+                    _ if class.fetches && !class.stores => Part::Carries,
                     _ if class.stores => before.min(Part::Stores),
                     _ => before,
                 };

@@ -165,6 +165,23 @@ impl Launcher {
             .any(|word| has_mark(word))
     }
 
+    /// Returns the variables that a shell must set for the program to fail as it does here.
+    pub fn needed_variables(&self) -> Vec<(OsString, OsString)> {
+        let mut variables = self.command.env.clone();
+        if self.tuning.drops_users_options {
+            let hiding = super::sanitizers::VARIABLES
+                .into_iter()
+                .filter(|name| self.variable(name).is_some());
+            variables.extend(hiding.map(|name| (name.into(), OsString::new())));
+        }
+        if self.tuning.halts_on_undefined {
+            variables.push(("UBSAN_OPTIONS".into(), "halt_on_error=1".into()));
+        }
+        let preloaded = Some(self.preloaded_libraries()).filter(|list| !list.is_empty());
+        variables.extend(preloaded.map(|list| ("LD_PRELOAD".into(), list)));
+        variables
+    }
+
     /// Returns the value of `LD_PRELOAD` for the program, with relative paths made absolute.
     pub fn preloaded_libraries(&self) -> OsString {
         let names = preload::VARIABLES.into_iter();

@@ -42,12 +42,12 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     if subject.options().engine == Engine::Ptrace {
         return explore_with(campaign, None);
     }
-    let crash = match TracedCrash::open(subject, campaign.slices, campaign.meter.deadline()) {
+    let crash = match TracedCrash::open(subject, campaign.seed_cache, campaign.meter.deadline()) {
         Err(SliceError::Exec(error)) => return Err(error),
         crash => crash,
     };
     let result = explore_with(campaign, crash.as_ref().ok());
-    if let Some(cache) = campaign.slices {
+    if let Some(cache) = campaign.seed_cache {
         cache.put(crash.map(|crash| crash.analysis));
     }
     result

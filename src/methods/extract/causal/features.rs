@@ -78,7 +78,9 @@ pub enum Cue {
     FailedCheck,
     /// It has a share in the diagnosis.
     Involved,
-    /// It leaves a dangling pointer, an unset field or a frame of the recursion behind.
+    /// It frees the block, or calls what does, in a function that goes on to the fault.
+    Releases,
+    /// It leaves an unset field or a frame of the recursion behind.
     Leaves,
     /// The next line that ran is a turn in a bad value's history, and a check would go in between.
     BeforeKeyLine,

@@ -143,6 +143,7 @@ fn find_cues(
                     fails && kind == Some(DiagnosisKind::FailedAssertion),
                 ),
                 (Cue::Involved, !shares[line].is_empty()),
+                (Cue::Releases, shares[line].contains(&Share::Releases)),
                 (Cue::Leaves, shares[line].contains(&Share::Leaves)),
                 (
                     Cue::BeforeKeyLine,

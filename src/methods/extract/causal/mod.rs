@@ -57,7 +57,7 @@ const EXAMINING_TIME: Duration = Duration::from_secs(4);
 /// Ranks the lines that the seed executes, or only its call stack if it cannot be traced.
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let deadline = replay.within_share(STEP_SHARE).deadline();
-    match TracedCrash::open(replay.subject, replay.slices, deadline) {
+    match TracedCrash::open(replay.subject, replay.seed_cache, deadline) {
         Ok(crash) => rank_traced(replay, &crash),
         Err(error) => rank_untraced(replay, error),
     }

@@ -52,6 +52,12 @@ pub const TERMS: &[Term] = &[
         cost: |line, _| lacks(line, Cue::Involved),
     },
     Term {
+        name: "release_odds",
+        is_odds: true,
+        factor: |factors| &mut factors.part,
+        cost: |line, _| lacks(line, Cue::Releases),
+    },
+    Term {
         name: "leaving_odds",
         is_odds: true,
         factor: |factors| &mut factors.part,

@@ -36,7 +36,7 @@ pub struct TracedLine {
 }
 
 impl<'a> TracedCrash<'a> {
-    /// Takes the seed's slice from `cache`, or else traces the seed within `deadline`.
+    /// Takes the seed's analysis from `cache`, or else traces the seed within `deadline`.
     pub fn open(
         subject: &'a Subject,
         cache: Option<&SeedCache>,

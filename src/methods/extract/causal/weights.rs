@@ -13,9 +13,6 @@ pub static WEIGHTS: LazyLock<Weights> =
 const HEADER: &str =
     "# The weights of Causal's score, from `rcabench train fit`. See docs/causal.md.";
 
-/// A larger weight than this would make the confidence 0 or 1.
-const MAX_SIGN_WEIGHT: f64 = 100.0;
-
 /// The numbers in the score and in the confidence.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weights {
@@ -36,7 +33,7 @@ impl Weights {
         };
         let mut signs = [0.0; SIGN_NAMES.len()];
         for (weight, name) in signs.iter_mut().zip(SIGN_NAMES) {
-            *weight = take(name, -MAX_SIGN_WEIGHT)?;
+            *weight = take(name, f64::MIN)?;
         }
         let mut terms = [0.0; TERMS.len()];
         for (weight, term) in terms.iter_mut().zip(TERMS) {

@@ -1,7 +1,7 @@
 //! Turns features and scores into a ranking in words: the reasons for each line, and the reasons
 //! to doubt them all. Nothing here changes the order of the lines.
 
-use super::features::{Effect, Features, Intervention, LineFeatures};
+use super::features::{Effect, Features, ForcedRun, Intervention, LineFeatures};
 use super::model::ScoredLine;
 use super::roles;
 use super::statistics::LineStatistics;
@@ -168,17 +168,13 @@ fn describe_forcing(program: &Program, line: &LineFeatures) -> Option<String> {
         true => (Effect::SameCrash, "does not stop"),
         false => (Effect::Pass, "stops"),
     };
-    let runs = line
-        .forced_runs
-        .iter()
-        .rev()
-        .filter(|run| run.effect == effect);
-    let forced = runs.max_by_key(|run| (run.change == Intervention::FlipBranch, run.work_kept))?;
     // Turning away from the work, or from a failed check, stops any crash.
-    let is_telling = effect == Effect::SameCrash
-        || forced.change != Intervention::FlipBranch
-        || line.work_kept_by_flipping() >= MIN_WORK_SHOWN;
-    is_telling.then_some(())?;
+    let has_kept_work = line.work_kept_by_flipping() >= MIN_WORK_SHOWN;
+    let is_telling = |run: &&ForcedRun| {
+        let is_flip = run.change == Intervention::FlipBranch;
+        run.effect == effect && (effect == Effect::SameCrash || !is_flip || has_kept_work)
+    };
+    let forced = line.forced_runs.iter().find(is_telling)?;
     let change = match forced.change {
         Intervention::FlipBranch => "this branch the other way".to_owned(),
         Intervention::SetValue { site, value } => {

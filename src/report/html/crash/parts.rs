@@ -137,7 +137,6 @@ impl<'a> ExplanationParts<'a> {
                         (self.excerpt(place))
                     }
                     @if !landmarks.is_empty() { h3 { "What came before" } (self.steps(landmarks)) }
-                    @if let Some(command) = &self.explanation.reproduce { h3 { "To reproduce it" } pre { (command) } }
                 }
                 div {
                     h3 { "Call stack" }
