@@ -217,6 +217,7 @@ APART static struct entry *take_entries(size_t count) {
 APART static void counted(void) {
     struct entry *entry = take_entries(1);
     entry->value = NULL; /* store nothing */
+    fflush(stdout); /* Without a call between, the optimiser passes a NULL of its own. */
     printf("%d\n", value_of(entry));
 }
 
