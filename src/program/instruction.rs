@@ -81,11 +81,12 @@ pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
         return through_slot(instruction);
     };
     // A sanitizer's interceptor has aliases, of which the shortest is the intercepted function.
-    // mold names its stubs `NAME$plt` and `NAME$pltgot`.
+    // The exception is `index`, an old name of `strchr`. mold names its stubs `NAME$plt` and
+    // `NAME$pltgot`.
     let aliases = elf
         .functions_at(target)
         .filter(|symbol| !symbol.name.contains("$plt"));
-    if let Some(symbol) = aliases.min_by_key(|symbol| symbol.name.len()) {
+    if let Some(symbol) = aliases.min_by_key(|symbol| (symbol.name == "index", symbol.name.len())) {
         return Some(&symbol.name);
     }
     let mut stub = instruction_at(elf, target);

@@ -31,7 +31,7 @@ static int run(const unsigned char *input, size_t size) {
   case 'h': poke(block, eight); break;
   case 'u': free(block); sink = block[1]; break; /* u */
   case 'm': memcpy(block, input, eight + size); break; /* m */
-  case 'w': memcpy(local, block, (unsigned)(size - eight)); break; /* w */
+  case 'w': memcpy(stack, block, (unsigned)(size - eight)); break; /* w */
   case 'f': free(block); free(block); sink = 4; break; /* f */
   case 's': stack[eight] = 1; break; /* s */
   case 'g': global[eight] = 1; sink = global[zero]; break; /* g */

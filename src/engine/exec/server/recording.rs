@@ -25,7 +25,7 @@ const SLOTS_CLEARED_PER_RUN: usize = 128;
 
 /// The addresses of AddressSanitizer's shadow of the heap, the libraries and the stack, with or
 /// without its offset. An optimiser moves their computation too far from the checks to be ignored.
-const ASAN_SHADOW: Range<u64> = 0x0a00_0000_0000..0x1000_8000_0000;
+pub const ASAN_SHADOW: Range<u64> = 0x0a00_0000_0000..0x1000_8000_0000;
 
 type Slot = [Field; 2];
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{ASAN, TIMEOUT, assert_like_plain, build, subject};
 use crate::engine::exec::probed::audit::conflict;
 use crate::engine::exec::ptrace::{Tracer, stepping};
+use crate::engine::exec::server::recording::ASAN_SHADOW;
 use crate::engine::exec::testing::source;
 use crate::engine::exec::{Options, Subject};
 use crate::engine::probe::{Probes, Switches, WatchEvent, WatchList};
@@ -228,6 +229,7 @@ fn same_values(compiler: &str) {
             let (min, max) = extremes.entry(site).or_insert((value, value));
             (*min, *max) = (value.min(*min), value.max(*max));
         }
+        extremes.retain(|_, (min, max)| !(ASAN_SHADOW.contains(min) && ASAN_SHADOW.contains(max)));
         let row = |(site, (min, max))| (site, number(min), number(max));
         let expected = Vec::from_iter(extremes.into_iter().map(row));
         let recorded = (executor.values().iter()).filter(|seen| in_program(&(seen.site, 0)));
