@@ -65,14 +65,25 @@ static NORETURN void finish(uintptr_t pc, uint64_t depth) {
   end_run(EVENT_ENDED, 1 << 8);
 }
 
-static void record_signal(int signal, const siginfo_t *info, greg_t *registers) {
+/* Returns the failure that a signal stands for, if it is one of those that are watched for. */
+static enum fault watched_fault(int signal, const siginfo_t *info) {
+  const struct range byte = {(uintptr_t)info->si_addr, (uintptr_t)info->si_addr + 1};
+  if (signal == STOP_SIGNAL) return FAULT_STOPPED;
+  if (signal == SIGXFSZ) return FAULT_FILE_FULL;
+  if (signal == SIGSEGV && info->si_code == SEGV_ACCERR && range_contains(target_input, byte))
+    return FAULT_INPUT_WRITE;
+  return FAULT_NONE;
+}
+
+static void record_signal(int signal, const siginfo_t *info, greg_t *registers, enum fault watched) {
   const uintptr_t address = (uintptr_t)info->si_addr, ip = registers[REG_RIP], sp = registers[REG_RSP];
   /* This is ASan's rule, so that a plain run gives the crash the same name. */
   bool overflow = signal == SIGSEGV && (info->si_code == SEGV_MAPERR || info->si_code == SEGV_ACCERR) &&
                   address + PAGE > sp && address < sp + 0xffff;
   /* For an address that is not canonical the kernel gives 0, which would pass for a null pointer. */
   bool is_unknown = signal == SIGSEGV && (info->si_code == SI_KERNEL || info->si_code <= 0);
-  begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, is_unknown ? UINTPTR_MAX : address);
+  if (watched) begin(watched, signal, signal == SIGXFSZ ? (uintptr_t)registers[REG_RSI] : address);
+  else begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, is_unknown ? UINTPTR_MAX : address);
   if (signal == SIGABRT) unwind_report_throw();
   /* The kernel reports a breakpoint at the instruction that follows it. */
   if (signal == SIGTRAP && info->si_code == SI_KERNEL) registers[REG_RIP]--;
@@ -94,8 +105,11 @@ void crash_on_signal(int signal, siginfo_t *info, void *context) {
   if (signal == SIGILL && image_on_loader_event(context)) return;
   /* Only a signal that was sent can be ignored. */
   if (handlers_ignore(signal) && info->si_code <= 0) return;
-  record_signal(signal, info, ((ucontext_t *)context)->uc_mcontext.gregs);
-  if (!handlers_catch(signal)) end_run(EVENT_ENDED, 1 << 8);
+  const enum round_trap trap = signal == SIGILL ? rounds_on_trap(context) : TRAP_OTHER;
+  if (trap == TRAP_PASSED) return;
+  const enum fault watched = trap == TRAP_ENDS_RUN ? FAULT_LOOP : watched_fault(signal, info);
+  record_signal(signal, info, ((ucontext_t *)context)->uc_mcontext.gregs, watched);
+  if (watched || !handlers_catch(signal)) end_run(EVENT_ENDED, 1 << 8);
   control->notes |= NOTE_HANDLING;
   if (settings.ends_at_fault) end_run(EVENT_ENDED, 1 << 8);
   handlers_call(signal, info, context);
@@ -104,6 +118,17 @@ void crash_on_signal(int signal, siginfo_t *info, void *context) {
    * */
   if (signal != SIGABRT) control->fault = FAULT_NONE;
   crash_reset();
+}
+
+/* Records who calls exit. Only for a fuzz target is that a failure in itself. */
+void crash_on_exit(void) {
+  const uint64_t depth = settings.depth + HANDLER_FRAMES;
+  if (recorder) return;
+  if (settings.watches & WATCH_TARGET_EXIT && target_input.start) {
+    begin(FAULT_TARGET_EXIT, 0, 0);
+    finish(0, depth);
+  }
+  if (settings.watches & WATCH_RESULT && !control->frame_count) record_stack(0, depth);
 }
 
 void crash_on_longjmp(void) {
@@ -166,6 +191,8 @@ static void on_sanitizer_death(void) {
 }
 
 void crash_prepare(void) {
+  if (settings.watches & WATCH_LIMITS) signals_handle(STOP_SIGNAL, crash_on_signal);
+  if (settings.watches & WATCH_RESULT) signals_handle(SIGXFSZ, crash_on_signal);
   if (settings.panic_entry) image_trap(image_address(settings.panic_entry));
   if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_sanitizer_death);
   /* The unwinder sets itself up on first use, which a signal handler is no place for. */

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime.h"
@@ -21,29 +22,55 @@ static void define_arguments(void) {
 
 typedef int target_function(const unsigned char *, size_t);
 
+struct range target_input;
+
+/* Calls the target on a file's contents, and returns whether that could be read. */
+static bool run_file(const char *path, target_function *target) {
+  const bool is_guarded = settings.watches & WATCH_INPUT_WRITE;
+  int file = open(path, O_RDONLY);
+  off_t size = lseek(file, 0, SEEK_END);
+  if (size < 0) return false;
+  /* No larger than the input, so that a sanitizer sees a read past its end. */
+  unsigned char *data = is_guarded ? mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                   : malloc(size);
+  if (!data || data == MAP_FAILED || pread(file, data, size, 0) != size) return false;
+  close(file);
+  if (is_guarded) mprotect(data, size + 1, PROT_READ);
+  target_input = (struct range){(uintptr_t)data, (uintptr_t)data + size};
+  define_arguments();
+  target(data, size);
+  target_input = (struct range){0};
+  if (is_guarded) munmap(data, size + 1);
+  else free(data);
+  return true;
+}
+
+static bool run_repeatedly(const char *path, target_function *target) {
+  for (uint64_t run = 0; run < settings.repeats; run++)
+    if (!run_file(path, target)) return false;
+  return true;
+}
+
 static int run_target(int count, char **arguments, target_function *target) {
+  /* Targets keep these pointers, and MemorySanitizer takes static memory as initialised. */
+  static int kept_count;
+  static char **kept_arguments;
   const char *path = NULL;
   for (int i = 1; i < count; i++)
     if (names_input(AT_FDCWD, (long)arguments[i], 0)) path = arguments[i];
   if (!path) fail("find the input among the fuzz target's arguments", -ENOENT);
+  kept_count = count, kept_arguments = arguments;
   if (settings.fuzz_initialize) {
-    /* Targets keep these pointers, and MemorySanitizer takes static memory as initialised. */
-    static int kept_count;
-    static char **kept_arguments;
-    kept_count = count, kept_arguments = arguments;
     define_arguments();
     ((int (*)(int *, char ***))image_address(settings.fuzz_initialize))(&kept_count, &kept_arguments);
   }
-  int file = open(path, O_RDONLY);
-  off_t size = lseek(file, 0, SEEK_END);
-  /* No larger than the input, so that a sanitizer sees a read past its end. */
-  unsigned char *data = size < 0 ? NULL : malloc(size);
-  if (!data || pread(file, data, size, 0) != size) return 1;
-  close(file);
-  define_arguments();
-  target(data, size);
-  free(data);
-  return 0;
+  /* As libFuzzer does, run the files that are named before the input in the same process. */
+  for (int i = 1; i < kept_count && kept_arguments[i] != path; i++) {
+    struct stat file;
+    if (kept_arguments[i][0] != '-' && SYS(stat, kept_arguments[i], &file) == 0 && S_ISREG(file.st_mode))
+      run_repeatedly(kept_arguments[i], target);
+  }
+  return !run_repeatedly(path, target);
 }
 
 static int replace_main(int count, char **arguments, char **environment) {

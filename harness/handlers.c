@@ -20,7 +20,7 @@ extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak))
 #define WRAPPED(X) \
   X(sigaction) X(signal) X(__sysv_signal) X(sysv_signal) X(bsd_signal) X(sigset) \
   X(sigprocmask) X(pthread_sigmask) X(pthread_create) \
-  X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk)
+  X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk) X(exit) X(_exit) X(_Exit)
 #define DECLARE(name) PERSISTENT static void *real_##name;
 WRAPPED(DECLARE)
 /* Sanitizers and other libraries call some of these before our constructor has run. */
@@ -110,6 +110,15 @@ JUMP_WRAPPER(longjmp)
 JUMP_WRAPPER(_longjmp)
 JUMP_WRAPPER(siglongjmp)
 JUMP_WRAPPER(__longjmp_chk)
+
+#define EXIT_WRAPPER(name)            \
+  WRAPPER(void, name, (int status)) { \
+    if (prepared) crash_on_exit();    \
+    CALL_REAL(name, status);          \
+  }
+EXIT_WRAPPER(exit)
+EXIT_WRAPPER(_exit)
+EXIT_WRAPPER(_Exit)
 
 /* What a new thread is to run. It lies at the bottom of the thread's signal stack. */
 struct thread_start {

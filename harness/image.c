@@ -48,6 +48,10 @@ static void map_copy(struct module *module) {
   uintptr_t data = reserve_near(module, settings.data_size,
                                 settings.data_size + p->code_size + p->table_size);
   module->copy = data + settings.data_size;
+  if (module - modules < MAX_PUBLISHED_MODULES) {
+    control->bases[module - modules][0] = module->original;
+    control->bases[module - modules][1] = module->copy;
+  }
   map_again(probe_data, settings.data_size, data, "map the probes' data");
   must(SYS(mmap, module->copy, p->code_size, writable, anonymous, -1, 0), "map the probed code");
   map_again(plan + p->table_at, p->table_size, module->copy + p->code_size, "map the jump table");
@@ -66,6 +70,7 @@ static void map_copy(struct module *module) {
   hooks[HOOK_ACCESS] = (void *)crash_on_access;
   hooks[HOOK_LONG_COPY] = (void *)crash_on_long_copy;
   hooks[HOOK_ERROR] = (void *)crash_on_error;
+  hooks[HOOK_ROUND] = (void *)rounds_on_overdraft;
   unwind_fill_hooks(hooks + HOOK_UNWINDER);
   must(SYS(mprotect, module->copy, p->code_size, PROT_READ | PROT_EXEC), "run the probed code");
 }

@@ -8,7 +8,7 @@ enum { PLAN_FD = 187, SHARED_FD = 188, RUNTIME_FD = 189 };
 
 /* The shared file is a control block of this size, then the probes' data. */
 enum { CONTROL_SIZE = 40 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
-enum { MAX_THROWN_FRAMES = 64 };
+enum { MAX_THROWN_FRAMES = 64, MAX_PUBLISHED_MODULES = 128 };
 
 /* Events and faults are numbered from here, so that a wild write is unlikely to produce one. */
 enum { MARK = 0x5ca1ab00 };
@@ -30,7 +30,18 @@ enum fault {
   FAULT_STACK_OVERFLOW,
   FAULT_ACCESS,         /* An inline check failed; `detail` is the shadow byte. */
   FAULT_REPORT,         /* The sanitizer's runtime found the error that `text` names. */
+  FAULT_LOOP,           /* The run had spent its rounds, and was stopped in its loop. */
+  FAULT_STOPPED,        /* rcabench sent STOP_SIGNAL. */
+  FAULT_FILE_FULL,      /* A write reached the size limit; `fault_address` is the byte's. */
+  FAULT_TARGET_EXIT,    /* A fuzz target called exit. */
+  FAULT_INPUT_WRITE,    /* A fuzz target wrote to its input. */
 };
+
+/* The failures other than crashes that are looked for. */
+enum watch { WATCH_LIMITS = 1, WATCH_RESULT = 2, WATCH_TARGET_EXIT = 4, WATCH_INPUT_WRITE = 8 };
+
+/* The signal that stops a run which spends no rounds, as in a blocked call. */
+enum { STOP_SIGNAL = 30 }; /* SIGPWR */
 
 enum note {
   NOTE_FILES = 1,     /* The run may have changed files. */
@@ -66,6 +77,10 @@ struct control {
   uint64_t panic_entry;                  /* As a frame: where to stop a Rust panic, or 0. */
   uint64_t ends_at_fault; /* Whether a fault ends the run even if the program could survive it. */
   uint64_t serves_before_main; /* Whether to start the server at once. */
+  uint64_t watches;            /* A set of `enum watch`. */
+  uint64_t repeats;            /* How often a fuzz target is given each input. */
+  uint64_t wanted_loop;        /* As a frame: the only loop in which to stop a run, or 0. */
+  uint64_t window;             /* For how many rounds a run's loops are compared; may change. */
   uint64_t late_point; /* Where to start the server, as a frame; 0 for the input's first use. */
   uint64_t input_size; /* With a late point: that of the reference, and then of each input. */
   uint64_t place_count;
@@ -85,6 +100,7 @@ struct control {
   uint64_t frames[MAX_FRAMES]; /* The module in the high half, the offset in the low. */
   uint64_t thrown_count, thrown_frames[MAX_THROWN_FRAMES]; /* Where the latest exception began. */
   uint64_t nearest_heap_byte; /* In the block that ASan would name for the fault, or 0. */
+  uint64_t bases[MAX_PUBLISHED_MODULES][2]; /* Where each module starts, and its copy. */
   char text[128];
 
   uint64_t last_guard;
@@ -95,6 +111,8 @@ struct control {
 /* The start of the probes' data. src/engine/probe/layout.rs has the rest. */
 struct probe_header {
   char *cursor, *limit;
+  uint64_t path_hash, guard, argument;
+  int64_t rounds_left; /* Each round of a loop or a recursion takes one, if limits are watched. */
 };
 
 /* The plan is a count and then one of these for each module. `*_at` are offsets in the plan. */
@@ -129,4 +147,4 @@ enum { LONG_COPY = 16 << 20 };
 
 /* A module's copy starts with a table of these hooks, which the runtime fills in. There is one
  * from HOOK_UNWINDER on for each of UNWINDER_FUNCTIONS. */
-enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_LONG_COPY, HOOK_ERROR, HOOK_UNWINDER };
+enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_LONG_COPY, HOOK_ERROR, HOOK_ROUND, HOOK_UNWINDER };

@@ -122,6 +122,7 @@ void crash_on_access(uintptr_t address, size_t size);
 void crash_on_long_copy(uintptr_t to, uintptr_t from, size_t size);
 void crash_on_error(void);
 void crash_on_longjmp(void);
+void crash_on_exit(void);
 void crash_reset(void);
 
 /* server.c */
@@ -134,6 +135,15 @@ void stream_prepare(void);
 #define INTEGER_ONLY __attribute__((target("general-regs-only")))
 INTEGER_ONLY __attribute__((no_caller_saved_registers, force_align_arg_pointer))
 void stream_flush(void);
+
+/* rounds.c */
+INTEGER_ONLY __attribute__((no_caller_saved_registers, force_align_arg_pointer))
+void rounds_on_overdraft(void);
+enum round_trap { TRAP_OTHER, TRAP_ENDS_RUN, TRAP_PASSED };
+enum round_trap rounds_on_trap(ucontext_t *context);
+
+/* driver.c */
+extern struct range target_input; /* The input that a fuzz target is working on, or zeros. */
 
 /* signals.c */
 struct action {

@@ -82,6 +82,7 @@ long must(long result, const char *what) {
 
 static NORETURN void begin_run(void) {
   descriptors_rewind();
+  target_input = (struct range){0};
   await_turn();
   ucontext_t context;
   memcpy(&context, &start_context, CONTEXT_SIZE);

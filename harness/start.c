@@ -3,6 +3,7 @@
  *
  * Until then, Syscall User Dispatch (Linux 5.11) shows us each system call, whoever makes it. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -150,6 +151,8 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   image_load_all();
   for (int descriptor = PLAN_FD; descriptor <= RUNTIME_FD; descriptor++) SYS(close, descriptor);
   if (settings.warm && __asan_init) warm_allocator();
+  /* Each byte must leave in the call that prints it, for a wrong one to be traced to that call. */
+  if (settings.watches & WATCH_RESULT) setvbuf(stdout, NULL, _IONBF, 0);
   signals_prepare();
   handlers_prepare();
   crash_prepare();

@@ -10,6 +10,7 @@ use clap::value_parser;
 use super::flags::{self, PlainFormat};
 use super::print;
 use crate::engine::exec;
+use crate::failure::Rule;
 use crate::methods::augment::Budget;
 use crate::report::check_fix::FixVerdict;
 use crate::session::provenance;
@@ -35,6 +36,9 @@ pub struct CheckFixArgs {
     /// The program before the repair: it must still crash, and results are compared with its own
     #[arg(long, value_name = "PROGRAM")]
     before: Option<PathBuf>,
+    /// Apply this rule instead of those that the run has kept; `differs=PATH` names the right build
+    #[arg(long, value_name = "RULE")]
+    fail_if: Vec<Rule>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: PlainFormat,
@@ -58,6 +62,7 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
             executions: args.execs,
             rng_seed: args.rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
         },
+        rules: args.fail_if.clone(),
         before: args.before.as_deref(),
         out: args.out.as_deref(),
     };
@@ -74,7 +79,7 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
             "cannot tell whether the crash is fixed: {}",
             report.missing_evidence[0]
         ),
-        _ if report.has_crashes() => bail!("the check failed: the program crashes"),
+        _ if report.has_crashes() => bail!(report.reword("the check failed: the program crashes")),
         _ => bail!("the check failed: the program runs out of time or memory"),
     }
 }

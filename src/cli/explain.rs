@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{ArgGroup, value_parser};
+use clap::value_parser;
 
 use super::flags::{self, ReportFormat};
 use super::{WrongUsage, print};
@@ -18,6 +18,7 @@ use crate::console;
 use crate::engine::exec::{self, MAX_INPUT};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{Extractor, augment};
+use crate::program::PathFilter;
 use crate::report::corpus::CorpusReport;
 use crate::report::{DEFAULT_TOP, html, json, sarif};
 use crate::session::exploration::{Exploration, INPUTS_FOLDER, is_stored_run};
@@ -28,24 +29,25 @@ use crate::workflow::explain::{ExplainJob, GivenInputs};
 
 #[derive(clap::Args)]
 #[command(
-    group = ArgGroup::new("crash").required(true).multiple(true),
-    override_usage = "rcabench explain [OPTIONS] -i CRASH -- PROGRAM [ARGS]...\n       \
+    override_usage = "rcabench explain [OPTIONS] -i INPUT -- PROGRAM [ARGS]...\n       \
+                      rcabench explain [OPTIONS] -- TEST [ARGS]...\n       \
                       rcabench explain [OPTIONS] --corpus DIR -- PROGRAM [ARGS]...\n       \
                       rcabench explain [OPTIONS] --target ID"
 )]
 pub struct ExplainArgs {
-    /// An input that crashes the program [default with --corpus: one with the commonest crash]
-    #[arg(short, long, value_name = "CRASH", group = "crash")]
-    input: Option<PathBuf>,
+    /// The failing input. Repeat it for inputs that one process must be given in turn, the failing
+    /// one last [default with --corpus: one with the commonest crash]
+    #[arg(short, long = "input", value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
     /// A bundled bug to fetch, build and analyse (see `rcabench target list`)
-    #[arg(long, value_name = "ID", group = "crash", conflicts_with = "command")]
+    #[arg(long, value_name = "ID", conflicts_with = "command")]
     target: Option<String>,
     /// Which of the target's crashing inputs to start from
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["input", "command"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["inputs", "command"])]
     seed: Option<String>,
     /// Rank from these inputs instead of exploring: the output of AFL++, libFuzzer or honggfuzz, an
     /// earlier run, or any folder. Repeatable
-    #[arg(long, value_name = "DIR", group = "crash")]
+    #[arg(long, value_name = "DIR")]
     #[arg(conflicts_with_all = ["da", "execs", "rng_seed"])]
     corpus: Vec<PathBuf>,
     /// The limit on the whole analysis [default: 60, or none with --execs]
@@ -76,6 +78,15 @@ pub struct ExplainArgs {
     /// Score the ranking against known root causes, one file:line a line
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
+    /// Favour and mark the lines that have changed since this revision of git, for a regression
+    #[arg(long, value_name = "REV")]
+    since: Option<String>,
+    /// Rank only the lines of these files or folders, such as src/ext or '*.cc'. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+    /// Rank no line of these files or folders. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    leave_out: Vec<String>,
     /// Keep the report and the inputs here
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -86,6 +97,8 @@ pub struct ExplainArgs {
     #[arg(last = true, value_name = "PROGRAM ARGS")]
     command: Vec<OsString>,
     #[command(flatten)]
+    failure: flags::RuleFlags,
+    #[command(flatten)]
     execution: flags::ExecutionFlags,
     #[command(flatten)]
     external: flags::ExternalFlags,
@@ -93,7 +106,7 @@ pub struct ExplainArgs {
 
 pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     args.check().map_err(WrongUsage)?;
-    let sources = Vec::from_iter(args.input.iter().chain(&args.corpus).cloned());
+    let sources = Vec::from_iter(args.inputs.iter().chain(&args.corpus).cloned());
     let destination = Destination::claim(args.out.clone(), args.overwrite, sources)?;
     // The exit status depends on the inner error.
     let result = match args.job(targets_dirs)?.run(&destination) {
@@ -125,6 +138,19 @@ impl ExplainArgs {
             let example = "rcabench explain -i crash -- ./program @@";
             return Err(format!("name the program after `--`, as in: {example}"));
         }
+        let has_mark = self
+            .command
+            .iter()
+            .any(|word| word.to_string_lossy().contains("@@"));
+        if self.has_no_input() && has_mark {
+            return Err(
+                "@@ stands for an input; name that with -i, or a folder of them with --corpus"
+                    .to_owned(),
+            );
+        }
+        if self.target.is_some() && self.inputs.len() > 1 {
+            return Err("a target takes one input; give -i once".to_owned());
+        }
         if self.no_rank && matches!(self.format, ReportFormat::Sarif | ReportFormat::Html) {
             return Err("with --no-rank, the formats are text and json".to_owned());
         }
@@ -154,7 +180,9 @@ impl ExplainArgs {
     /// unless a flag picks the crash.
     fn stored_run(&self) -> Option<&PathBuf> {
         match &self.corpus[..] {
-            [run] if self.input.is_none() && self.seed.is_none() && is_stored_run(run) => Some(run),
+            [run] if self.inputs.is_empty() && self.seed.is_none() && is_stored_run(run) => {
+                Some(run)
+            }
             _ => None,
         }
     }
@@ -172,10 +200,31 @@ impl ExplainArgs {
                     Vec::from_iter(self.out.iter().chain(&program).map(PathBuf::as_path));
                 GivenInputs::Folders {
                     inputs: InputFolders::scan(folders, &excluded, console::monitor())?,
-                    seed_path: self.input.clone(),
+                    seed_path: self.inputs.last().cloned(),
                 }
             }
         })
+    }
+
+    fn input(&self) -> Option<&Path> {
+        self.inputs.last().map(PathBuf::as_path)
+    }
+
+    fn has_no_input(&self) -> bool {
+        self.inputs.is_empty() && self.corpus.is_empty() && self.target.is_none()
+    }
+
+    /// Puts the inputs that come before the failing one among the arguments, where that one goes.
+    fn add_earlier_inputs(&self, command: &mut exec::Command) -> Result<()> {
+        let mark = command.args.iter().position(|word| word == "@@");
+        for path in self.inputs.iter().rev().skip(1) {
+            read_input(path)?;
+            let position = mark.unwrap_or(command.args.len().min(self.command.len() - 1));
+            command
+                .args
+                .insert(position, std::path::absolute(path)?.into());
+        }
+        Ok(())
     }
 
     fn program(&self) -> Option<PathBuf> {
@@ -197,9 +246,11 @@ impl ExplainArgs {
         let mut given = self.given_inputs()?;
         let seed = match &given {
             GivenInputs::Stored(stored, _) => Some(stored.seed().to_vec()),
-            _ => self.input.as_deref().map(read_input).transpose()?,
+            _ => self.input().map(read_input).transpose()?,
         };
-        let case = if let Some(id) = &self.target {
+        let rules = self.failure.rules()?;
+        let ranked_paths = PathFilter::new(&self.only, &self.leave_out).map_err(WrongUsage)?;
+        let mut case = if let Some(id) = &self.target {
             let catalog = Catalog::open(targets_dirs)?;
             let target = catalog.get(id)?;
             let (seed, seed_name) = match seed {
@@ -214,7 +265,7 @@ impl ExplainArgs {
                 }
             };
             // A target's known root cause applies to its bundled crashes, not to the user's input.
-            if truth.is_none() && self.input.is_none() {
+            if truth.is_none() && self.inputs.is_empty() {
                 truth = Some(target.truth()?);
             }
             let extraction = config.extraction.and_then(Extractor::external);
@@ -228,7 +279,7 @@ impl ExplainArgs {
             }
         } else {
             // The program may look at the extension of its input file.
-            let extension = self.input.as_deref().and_then(Path::extension);
+            let extension = self.input().and_then(Path::extension);
             let name = extension.map(|suffix| Path::new("input").with_extension(suffix).into());
             let recorded_name = || match &given {
                 GivenInputs::None => None,
@@ -241,7 +292,24 @@ impl ExplainArgs {
                 ..Case::default()
             }
         };
+        self.add_earlier_inputs(&mut case.command)?;
+        case.command.has_no_input = self.has_no_input();
+        match &given {
+            _ if !rules.is_empty() => case.command.fail_if = rules,
+            GivenInputs::Stored(stored, folder) => {
+                if let Some(needs) = stored
+                    .provenance()
+                    .and_then(|provenance| provenance.needs.as_ref())
+                {
+                    needs.check_rules(folder)?;
+                    (case.command.fail_if, case.command.has_no_input) =
+                        (needs.fail_if.clone(), needs.has_no_input);
+                }
+            }
+            _ => {}
+        }
         let mut options = self.execution.options(self.execs);
+        options.ranked_paths = ranked_paths;
         options.monitor = options.monitor.with_verbosity(Verbosity::Details);
         Ok(ExplainJob {
             case,
@@ -251,7 +319,8 @@ impl ExplainArgs {
             ranks: !self.no_rank,
             truth,
             top: self.top.map(|top| top as usize),
-            seed_path: self.input.clone(),
+            since: self.since.as_deref(),
+            seed_path: self.inputs.last().cloned(),
         })
     }
 }
@@ -267,6 +336,11 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
         .with_context(|| format!("cannot read the crashing input {shown}"))?;
     let limit = MAX_INPUT >> 20;
     if bytes.len() > MAX_INPUT {
+        ensure!(
+            !exec::is_core_file(&bytes),
+            "{shown} is no input: {}",
+            exec::CORE_FILE_ADVICE
+        );
         bail!("{shown} is longer than the limit of {limit} MiB; minimise it first");
     }
     Ok(bytes)

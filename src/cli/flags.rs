@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use clap::value_parser;
 
+use super::WrongUsage;
 use crate::base::MAX_SECONDS;
 use crate::base::paths::is_valid_suffix;
 use crate::console;
 use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
+use crate::failure::Rule;
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, MethodCatalog, MethodOptions};
-use crate::program::SearchPaths;
+use crate::program::{PathFilter, SearchPaths};
 use crate::session::Config;
 
 /// The formats of the reports of `explain` and `triage`.
@@ -89,11 +91,50 @@ impl ExecutionFlags {
             allow_write: self.allow_write.clone(),
             harness: self.harness,
             suffix: self.suffix.clone(),
+            ranked_paths: PathFilter::default(),
             lookup: SearchPaths {
                 debug_folders: self.debug_dir.clone(),
                 source_map: self.source_map.clone(),
             },
         }
+    }
+}
+
+/// What counts as a failure beside a crash.
+#[derive(clap::Args)]
+#[command(next_help_heading = "What counts as a failure")]
+pub struct RuleFlags {
+    /// A run also fails by this rule: exit, exit=STATUS, output=REGEX, differs or script=PATH.
+    /// Repeatable [default: a crash, or else the input's hang, memory, leak or race]
+    #[arg(long, value_name = "RULE")]
+    pub fail_if: Vec<Rule>,
+    /// The build whose results are right, for --fail-if differs
+    #[arg(long, value_name = "OLD_PROGRAM", value_parser = existing_program)]
+    pub before: Option<PathBuf>,
+}
+
+impl RuleFlags {
+    /// Returns the rules, each with the program that it needs.
+    pub fn rules(&self) -> Result<Vec<Rule>, WrongUsage> {
+        let complete = |rule: &Rule| match (rule, &self.before) {
+            (Rule::Differs(None), None) => Err(
+                "--fail-if differs compares with an old build; name that with --before".to_owned(),
+            ),
+            (Rule::Differs(None), Some(old)) => Ok(Rule::Differs(Some(old.clone()))),
+            (Rule::Script(script), _) if !script.is_file() => Err(format!(
+                "there is no script {}; give script= the path of a program",
+                script.display()
+            )),
+            _ => Ok(rule.clone()),
+        };
+        if self.before.is_some() && !self.fail_if.contains(&Rule::Differs(None)) {
+            return Err(WrongUsage("--before needs --fail-if differs".to_owned()));
+        }
+        self.fail_if
+            .iter()
+            .map(complete)
+            .collect::<Result<_, _>>()
+            .map_err(WrongUsage)
     }
 }
 
@@ -158,6 +199,11 @@ pub fn time_limit(
 /// Parses a path and makes it absolute, because the program runs in a scratch folder.
 fn existing_path(text: &str) -> Result<PathBuf, String> {
     std::fs::canonicalize(text).map_err(|error| format!("{error}; create it first"))
+}
+
+fn existing_program(text: &str) -> Result<PathBuf, String> {
+    let program = std::path::absolute(text).ok().filter(|path| path.is_file());
+    program.ok_or_else(|| format!("there is no file {text}; give the path of a program"))
 }
 
 fn existing_folder(text: &str) -> Result<PathBuf, String> {

@@ -39,7 +39,7 @@ const WRONG_USAGE: u8 = 2;
 const NO_CRASH: u8 = 3;
 
 const AFTER_HELP: &str = "\
-Exit status: 0 done; 1 failed; 2 wrong usage; 3 the input does not crash; 130 interrupted.
+Exit status: 0 done; 1 failed; 2 wrong usage; 3 the input does not fail; 130 interrupted.
 The whole manual: rcabench man | man -l -";
 
 /// Finds why a C or C++ program crashes, and benchmarks the methods that do
@@ -58,7 +58,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum CliCommand {
-    /// Rank the source lines that most likely cause a crash
+    /// Rank the source lines that most likely cause a crash or another failure
     Explain(explain::ExplainArgs),
     /// Group a fuzzer's crashes by root cause, and explain each group
     Triage(triage::TriageArgs),

@@ -59,6 +59,8 @@ pub struct TriageArgs {
     #[arg(last = true, required = true, value_name = "PROGRAM ARGS")]
     command: Vec<OsString>,
     #[command(flatten)]
+    failure: flags::RuleFlags,
+    #[command(flatten)]
     execution: flags::ExecutionFlags,
     #[command(flatten)]
     external: flags::ExternalFlags,
@@ -69,6 +71,7 @@ pub fn run(args: TriageArgs) -> Result<()> {
     let job = TriageJob {
         folder: &args.folder,
         command: &args.command,
+        rules: args.failure.rules()?,
         options: args.execution.options(args.execs),
         config: Config {
             time: flags::time_limit(args.time, args.execs, DEFAULT_TIME),

@@ -20,9 +20,16 @@ pub struct SeedAnalysis {
 impl SeedAnalysis {
     pub fn new(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
         let trace = Trace::of_seed(subject, deadline)?;
-        let (diagnosis, involved) = diagnose(&trace, &subject.seed_profile().remarks).unzip();
+        let findings = diagnose(&trace, &subject.seed_profile().remarks);
+        let slice = Slice::new(
+            &trace,
+            findings.as_ref().map_or(&[], |findings| &findings.culprits),
+        );
+        let (diagnosis, involved) = findings
+            .map(|findings| (findings.diagnosis, findings.involved))
+            .unzip();
         Ok(Self {
-            slice: Slice::new(&trace),
+            slice,
             involved: involved.unwrap_or_default(),
             diagnosis,
         })

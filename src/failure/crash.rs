@@ -3,13 +3,14 @@
 //! [`Crash::same_failure`] is the definition. The other relations compare runs that were made in
 //! different ways, and each says why it has to differ.
 
-use super::{Attribution, FailureKind};
+use super::{Attribution, FailureKind, Race};
 use crate::program::{Address, Program, SourceLine};
 
 /// The maximum number of stack frames that a crash records.
 pub const MAX_FRAMES: usize = 256;
 
-/// What went wrong in a run, and where.
+/// What went wrong in a run, and where. A hang is placed at its loop, a leak at its allocation, and
+/// a wrong result at the write or the exit that shows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Crash {
     pub kind: FailureKind,
@@ -24,6 +25,8 @@ pub struct Crash {
     pub compared_frames: usize,
     /// How `stack` differs from the one that was unwound, if it does.
     pub attribution: Option<Box<Attribution>>,
+    /// Both accesses of a data race. `place` and `stack` are those of the first.
+    pub race: Option<Box<Race>>,
 }
 
 impl Crash {
@@ -42,6 +45,7 @@ impl Crash {
             .skip(1);
         self.kind == other.kind
             && self.place == other.place
+            && self.racing_place() == other.racing_place()
             && (self.is_stack_overflow() || callers.all(|(own, other)| own == other))
     }
 
@@ -158,6 +162,11 @@ impl Crash {
             compared_frames: self.compared_frames.max(frames),
             ..self.clone()
         }
+    }
+
+    /// Returns the place of the other access, if this is a data race.
+    pub fn racing_place(&self) -> Option<&SourceLine> {
+        self.race.as_ref()?.accesses[1].place.as_ref()
     }
 
     pub fn is_stack_overflow(&self) -> bool {

@@ -76,6 +76,21 @@ failure_kinds! {
     RssLimitExceeded = "rss-limit-exceeded",
     UninitializedValue = "use-of-uninitialized-value",
     UnsignedIntegerOverflow = "unsigned-integer-overflow",
+    /// The run was still computing at its time limit.
+    Hang = "hang",
+    /// The run was still waiting in a call at its time limit.
+    Blocked = "blocked",
+    MemoryLeak = "memory-leak",
+    DataRace = "data-race",
+    FuzzTargetExited = "fuzz-target-exited",
+    OverwritesInput = "overwrites-const-input",
+    /// This and the next three break a [`Rule`](super::Rule) of the user's.
+    ExitStatus = "exit-status",
+    WrongOutput = "wrong-output",
+    DifferentResult = "different-result",
+    RejectedByScript = "rejected-by-script",
+    /// A test framework has reported a failed expectation, and the status shows it.
+    TestFailure = "test-failure",
 }
 
 /// The part of memory in which a sanitizer found a bad access.
@@ -115,6 +130,60 @@ impl FailureKind {
             0xca | 0xcb => Self::DynamicStackBufferOverflow,
             _ => Self::UnknownAccess,
         }
+    }
+
+    /// Returns whether the program was ended by a signal or by a check of its memory or arithmetic.
+    /// Every other kind of failure counts only where it is looked for.
+    pub fn is_crash(&self) -> bool {
+        let is_other = matches!(
+            self,
+            Self::MemoryLeak | Self::DataRace | Self::OverwritesInput
+        );
+        !(is_other || self.exceeds_limit() || self.is_wrong_result())
+    }
+
+    /// Returns whether the run wanted more time or memory than it may have.
+    pub fn exceeds_limit(&self) -> bool {
+        self.is_runaway() || self.is_out_of_memory()
+    }
+
+    /// Returns whether the run went on until it was stopped.
+    pub fn is_runaway(&self) -> bool {
+        matches!(self, Self::Hang | Self::Blocked | Self::OutOfMemory)
+    }
+
+    /// Returns whether the failure shows only in what the program writes, or in how it exits.
+    pub fn is_wrong_result(&self) -> bool {
+        self.breaks_rule() || *self == Self::FuzzTargetExited
+    }
+
+    pub fn breaks_rule(&self) -> bool {
+        matches!(
+            self,
+            Self::ExitStatus
+                | Self::WrongOutput
+                | Self::DifferentResult
+                | Self::RejectedByScript
+                | Self::TestFailure
+        )
+    }
+
+    /// Adapts a sentence about a crash to this kind. Only phrases of several words are replaced,
+    /// since a single word may be a name in the user's code.
+    pub fn reword(&self, sentence: &str) -> String {
+        const PHRASES: [(&str, &str); 7] = [
+            ("crashing run", "failing run"),
+            ("crashing input", "failing input"),
+            ("crashing and", "failing and"),
+            ("he crash", "he failure"),
+            ("this crash", "this failure"),
+            ("program crashes", "program fails"),
+            ("program crashed", "program failed"),
+        ];
+        let phrases = PHRASES.iter().filter(|_| !self.is_crash());
+        phrases.fold(sentence.to_owned(), |text, (old, new)| {
+            text.replace(old, new)
+        })
     }
 
     /// Returns whether the processor refused an access to memory.
@@ -164,8 +233,8 @@ impl FailureKind {
         gives_up || matches!(self, Self::Signal(SIGABRT | SIGSEGV))
     }
 
-    /// Returns whether this is a sanitizer's report that memory ran out, which is not a crash.
-    pub(super) fn is_out_of_memory(&self) -> bool {
+    /// Returns whether memory ran out, or too much was asked for at once.
+    pub fn is_out_of_memory(&self) -> bool {
         matches!(
             self,
             Self::AllocationSizeTooBig | Self::OutOfMemory | Self::RssLimitExceeded
@@ -200,7 +269,8 @@ impl FailureKind {
         let is_access = match self {
             Self::Signal(SIGSEGV) => true,
             Self::Signal(SIGFPE) => false,
-            _ => !self.is_abort() && !self.is_trap() && reported != 0,
+            Self::OverwritesInput => true,
+            _ => self.is_crash() && !self.is_abort() && !self.is_trap() && reported != 0,
         };
         is_access.then_some(reported)
     }
@@ -209,7 +279,9 @@ impl FailureKind {
     /// gets another name if it lands elsewhere, or if one of the builds has no sanitizer.
     pub fn same_across_builds(&self, other: &Self) -> bool {
         let is_bad_access = |kind: &Self| kind.is_memory_fault() || kind.needs_address_sanitizer();
-        self == other || is_bad_access(self) && is_bad_access(other)
+        self == other
+            || is_bad_access(self) && is_bad_access(other)
+            || self.is_runaway() && other.is_runaway()
     }
 
     /// Sanitizers coin names in families, such as `strcpy-param-overlap`, so a family is recognised

@@ -11,6 +11,8 @@ pub struct Locator<'a> {
     program: &'a Program,
     attributor: Attributor<'a>,
     lines: HashMap<Address, Option<SourceLine>>,
+    /// Whether running out of memory is a failure, and not only a limit of ours.
+    pub counts_memory: bool,
 }
 
 impl<'a> Locator<'a> {
@@ -19,6 +21,7 @@ impl<'a> Locator<'a> {
             program,
             attributor: Attributor::new(program),
             lines: HashMap::new(),
+            counts_memory: false,
         }
     }
 
@@ -49,13 +52,18 @@ impl<'a> Locator<'a> {
             FailureKind::UnnamedSanitizerError => reported(true),
             _ => None,
         };
-        let mut outcome = Outcome::from_kind(refined.unwrap_or(kind));
+        let mut outcome = match refined.unwrap_or(kind) {
+            kind if self.counts_memory => Outcome::unplaced(kind),
+            kind => Outcome::from_kind(kind),
+        };
         let Outcome::Crash(crash) = &mut outcome else {
             return outcome;
         };
         crash.stack = stack;
         let cycle = crash.is_stack_overflow().then(|| cycle(&crash.stack));
-        if cycle.is_none() && !crash.stack.is_empty() {
+        if let (true, Some(head)) = (crash.kind.is_runaway(), crash.stack.first_mut()) {
+            *head = program.loop_jump(*head).unwrap_or(*head);
+        } else if cycle.is_none() && !crash.stack.is_empty() {
             self.attributor.attribute(crash, history);
         }
         let line = |&address: &Address| {

@@ -9,8 +9,11 @@ mod crash;
 mod kind;
 mod locator;
 mod outcome;
+mod race;
 mod remarks;
 mod report;
+mod rule;
+mod stacks;
 pub mod ubsan;
 
 pub use attribution::{Attribution, FaultHistory};
@@ -18,8 +21,11 @@ pub use crash::{Crash, MAX_FRAMES};
 pub use kind::{FailureKind, Region};
 pub use locator::Locator;
 pub use outcome::Outcome;
+pub use race::{Race, RacingAccess};
 pub use remarks::SanitizerRemarks;
 pub use report::SanitizerReport;
+pub use rule::Rule;
+pub use stacks::{ReportedLeak, ReportedRace, STACK_FORMAT};
 
 /// Linux maps nothing below this address (the usual `vm.mmap_min_addr`), in any layout.
 const NULL_LIMIT: u64 = 64 << 10;

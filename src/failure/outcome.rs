@@ -4,11 +4,12 @@ use nix::libc;
 
 use super::{Crash, FailureKind};
 
-/// How a run ended. Only a pass or a crash can label an input.
+/// How a run ended. Only a pass or a failure can label an input.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// The program exited by itself, with this status.
     Pass(i32),
+    /// The run crashed, or had another failure that is being looked for.
     Crash(Crash),
     /// The program was still running at its time limit.
     Timeout,
@@ -55,10 +56,15 @@ impl Outcome {
     pub fn from_kind(kind: FailureKind) -> Self {
         match kind.is_out_of_memory() {
             true => Self::OutOfMemory,
-            false => Self::Crash(Crash {
-                kind,
-                ..Crash::default()
-            }),
+            false => Self::unplaced(kind),
         }
+    }
+
+    /// Returns a failure of which only the kind is known.
+    pub fn unplaced(kind: FailureKind) -> Self {
+        Self::Crash(Crash {
+            kind,
+            ..Crash::default()
+        })
     }
 }

@@ -9,6 +9,8 @@ pub struct SanitizerRemarks {
     pub object: Option<ReportedObject>,
     /// What UndefinedBehaviorSanitizer found, with the values.
     pub undefined: Option<String>,
+    /// For a failure that is no crash, a clause on what showed it, such as "exits with status 3".
+    pub symptom: Option<String>,
 }
 
 /// The block or variable that lies at or beside the reported address.
@@ -41,6 +43,7 @@ impl SanitizerRemarks {
                 .lines()
                 .find_map(|line| located(line).or_else(|| in_frame(line))),
             undefined,
+            symptom: None,
         }
     }
 }

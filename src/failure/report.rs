@@ -24,6 +24,11 @@ impl SanitizerReport {
             _ if name.starts_with(|first: char| first.is_ascii_digit()) => Self::Leak,
             _ if kind.is_out_of_memory() => Self::Error(kind),
             "Address" | "Memory" => Self::Error(kind),
+            "Thread" => Self::Error(match name {
+                "data" => FailureKind::DataRace,
+                "thread" => FailureKind::from_name("thread-leak"),
+                _ => kind,
+            }),
             "UndefinedBehavior" => Self::Undefined(kind),
             _ => Self::Error(FailureKind::UnnamedSanitizerError),
         })

@@ -34,7 +34,7 @@ pub fn every_kind(program: &Program) -> [Probes; 11] {
 
 /// Rewrites the program with `probes`, and panics if a module's copy breaks an invariant.
 pub fn check(program: &Program, probes: &Probes) {
-    let images = rewrite(program, probes, &ProbeLayout::new(program, probes));
+    let images = rewrite(program, probes, &ProbeLayout::new(program, probes), false);
     for (image, module) in images.iter().zip(program.modules()) {
         let first = u64::from(image.assembled.map[0].copy);
         let code = &image.assembled.code[first as usize..];

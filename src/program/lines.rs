@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::binary::SearchPaths;
 use super::debug_sections::{Bytes, DebugSections};
 use super::elf::Elf;
-use super::tools::{is_runtime_source, is_rust_library};
+use super::tools::{is_runtime_source, is_rust_library, is_test_framework};
 
 /// A line of the user's source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ impl SourceLine {
     }
 
     /// Returns whether the line is in a libc, libstdc++ or compiler header, in Rust's std, or in
-    /// the source of a runtime that is linked in.
+    /// the source of a runtime or a test framework that is linked in.
     pub fn in_system_header(&self) -> bool {
         const FOLDERS: [&str; 6] = [
             "/libfuzzer-sys-",
@@ -46,6 +46,7 @@ impl SourceLine {
         FOLDERS.iter().any(|folder| self.file.contains(folder))
             || is_rust_library(&self.file)
             || is_runtime_source(&self.file)
+            || is_test_framework(&self.file)
     }
 }
 

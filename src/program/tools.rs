@@ -178,3 +178,19 @@ pub fn ignore_trampolines(elf: &Elf, code: &mut Disassembly) {
         }
     }
 }
+
+/// Returns whether a source file is a part of GoogleTest, Catch2 or doctest.
+pub fn is_test_framework(file: &str) -> bool {
+    let (folder, name) = file.rsplit_once('/').unwrap_or(("", file));
+    let is_in = |part: &str| folder.split('/').any(|own| own.starts_with(part));
+    match name {
+        "catch.hpp" | "catch_amalgamated.hpp" | "catch_amalgamated.cpp" | "doctest.h" => true,
+        _ if name.starts_with("catch_") => is_in("catch2"),
+        _ if name.starts_with("gtest") || name.starts_with("gmock") => {
+            ["gtest", "gmock", "googletest", "googlemock"]
+                .into_iter()
+                .any(is_in)
+        }
+        _ => false,
+    }
+}

@@ -47,6 +47,8 @@ pub struct FixReport {
     stats: FixStats,
     pub interrupted: bool,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    has_only_crashes: bool,
 }
 
 /// One crash of the new build, with the inputs that have it.
@@ -148,7 +150,17 @@ impl FixReport {
         } else {
             FixVerdict::Fixed
         };
+        let analysed = history
+            .analyses
+            .iter()
+            .flat_map(|analysis| analysis.originals());
+        let seen = still_crashing
+            .iter()
+            .chain(&new_crashes)
+            .map(|entry| &entry.crash);
+        let has_only_crashes = analysed.chain(seen).all(|failure| failure.kind.is_crash());
         Self {
+            has_only_crashes,
             schema: SCHEMA_VERSION,
             verdict,
             passed: verdict == FixVerdict::Fixed,
@@ -177,10 +189,29 @@ impl FixReport {
         !(self.still_crashing.is_empty() && self.new_crashes.is_empty())
     }
 
+    /// Adapts one of this file's sentences, if any failure in the report is no crash.
+    pub fn reword(&self, sentence: &str) -> String {
+        if self.has_only_crashes {
+            return sentence.to_owned();
+        }
+        let words = [
+            ("crashing", "failing"),
+            ("Crashing", "Failing"),
+            ("crashes", "fails"),
+            ("to crash", "to fail"),
+            ("still crash", "still fail"),
+            ("inputs crash", "inputs fail"),
+            ("crash", "failure"),
+        ];
+        words.iter().fold(sentence.to_owned(), |text, (old, new)| {
+            text.replace(old, new)
+        })
+    }
+
     pub fn text(&self) -> String {
         let crashes = self.still_crashing.iter().chain(&self.new_crashes);
         let sources = Sources::read(crashes.flat_map(|entry| entry.crash.users_frames().take(2)));
-        let mut lines = vec![self.summary()];
+        let mut lines = vec![self.reword(&self.summary())];
         if let Some(further @ [_, ..]) = self.missing_evidence.get(1..) {
             lines.extend([String::new(), "Further reasons:".to_owned()]);
             lines.extend(further.iter().map(|reason| format!("  {reason}")));
@@ -191,7 +222,11 @@ impl FixReport {
         });
         let new = self.new_crashes.iter().map(|entry| (entry.title(), entry));
         for (title, entry) in old.chain(new) {
-            let title = format!("{title}: {}", headline(&entry.crash, &sources));
+            let title = format!(
+                "{}: {}",
+                self.reword(title),
+                headline(&entry.crash, &sources)
+            );
             lines.extend([String::new(), title]);
             lines.extend(first_few(&entry.inputs, INPUTS_SHOWN));
         }
@@ -204,9 +239,9 @@ impl FixReport {
         let (replayed, crashing, compared) = (stats.replayed, stats.crashing, stats.compared);
         let (all, runs) = (crashing + stats.passing, count(stats.executions, "run"));
         lines.push(String::new());
-        lines.push(format!(
+        lines.push(self.reword(&format!(
             "Replayed {replayed} of {all} inputs ({crashing} used to crash), and compared the results of {compared}."
-        ));
+        )));
         lines.push(format!(
             "Explored with {runs} in {:.1} s (--rng-seed {}); {:.1} s in all.",
             stats.explore_seconds, stats.rng_seed, stats.seconds

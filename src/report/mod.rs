@@ -15,6 +15,7 @@ pub mod triage;
 
 pub use crate::base::text::count;
 use crate::base::text::inflect;
+use crate::failure::FailureKind;
 use crate::program::SourceLine;
 use crate::session::{CrashSummary, Explanation, RankedLine};
 
@@ -30,6 +31,11 @@ fn describe_confidence(confidence: f64) -> String {
         true => format!("Confident: the first line is right with a chance of about {percent}%."),
         false => format!("The first line is right with a chance of about {percent}%, so read on."),
     }
+}
+
+/// Returns the word that heads the report of a failure of this `kind`.
+fn title(kind: &FailureKind) -> &'static str {
+    if kind.is_crash() { "Crash" } else { "Failure" }
 }
 
 pub fn json(value: &impl serde::Serialize) -> String {

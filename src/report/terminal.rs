@@ -35,6 +35,13 @@ pub fn headline(crash: &CrashSummary, sources: &Sources) -> String {
         return format!("{} at an unknown place", crash.kind);
     };
     let caller = caller(crash).map(|caller| format!(", from {}", sources.describe(caller)));
+    let other = crash
+        .races_with
+        .iter()
+        .find(|line| !line.in_system_header());
+    let caller = other
+        .map(|other| format!(", with {}", sources.describe(other)))
+        .or(caller);
     let (place, caller) = (sources.describe(&place), caller.unwrap_or_default());
     format!("{} at {place}{caller}", crash.kind)
 }

@@ -2,7 +2,7 @@
 
 use super::places::{Place, places};
 use super::sources::Sources;
-use super::{DEFAULT_TOP, corpus, count, describe_confidence, input, terminal, top_ranked};
+use super::{DEFAULT_TOP, corpus, count, describe_confidence, input, terminal, title, top_ranked};
 use crate::methods::rank::evidence::LineRole;
 use crate::program::{SourceLine, shorten_name};
 use crate::session::{Explanation, RankedLine};
@@ -74,7 +74,7 @@ impl<'a> TextReport<'a> {
         let callers = stack[crash_frame.map_or(0, |index| index + 1)..].iter();
         let callers = Vec::from_iter(callers.filter(|caller| !caller.in_system_header()));
         let mut shown = top_ranked(explanation, top.unwrap_or(DEFAULT_TOP));
-        if top.is_none() && explanation.evidence.confidence.is_some() {
+        if top.is_none() && explanation.evidence.features.is_some() {
             shown = &shown[..shown.partition_point(|line| line.suspect.score >= MIN_SCORE)];
         }
         let chain = shown.iter().take(1).flat_map(|first| &first.suspect.chain);
@@ -134,11 +134,11 @@ impl<'a> TextReport<'a> {
             lines.extend(self.roles("From the likeliest cause to the crash:", chain));
         }
         let input = evidence.input.as_ref().filter(|_| detail.input_rows > 0);
-        lines.extend(
-            input
-                .into_iter()
-                .flat_map(|input| input::lines(input, detail.input_rows)),
-        );
+        if let Some(input) = input {
+            let mut rows = input::lines(input, detail.input_rows);
+            rows[0] = self.explanation.crash.kind.reword(&rows[0]);
+            lines.extend(rows);
+        }
         let command = self.explanation.reproduce.as_ref();
         lines.extend(command.map(|command| format!("Reproduce with: {command}")));
         lines.extend((input.is_some() || command.is_some()).then(String::new));
@@ -150,7 +150,12 @@ impl<'a> TextReport<'a> {
     fn crash(&self, detail: Detail) -> Vec<String> {
         let kind = &self.explanation.crash.kind;
         let mut lines = vec![match &self.place {
-            Some(place) => format!("Crash: {kind} at {}", self.sources.describe(place)),
+            Some(place) => format!(
+                "{}: {kind} at {}",
+                title(kind),
+                self.sources.describe(place)
+            ),
+            None if !kind.is_crash() => format!("{}: {kind}", title(kind)),
             None => format!("Crash: {kind}, outside the code that has debug information"),
         }];
         lines.extend(self.place.as_ref().and_then(|place| self.quote(place)));
@@ -206,8 +211,13 @@ impl<'a> TextReport<'a> {
             self.sources.short_path(&best.line.file).display(),
             shorten_name(&best.line.function),
         );
+        let mark = if place.0.iter().any(|ranked| ranked.suspect.changed) {
+            ", changed"
+        } else {
+            ""
+        };
         let mut lines = vec![format!(
-            "{number:>2}. {path}:{span} in {function}  (score {:.2})",
+            "{number:>2}. {path}:{span} in {function}  (score {:.2}{mark})",
             best.score
         )];
         let mut quoted = Vec::from_iter(
@@ -256,7 +266,7 @@ impl<'a> TextReport<'a> {
             lines.splice(middle, [gap]);
         }
         if !lines.is_empty() {
-            lines.insert(0, title.to_owned());
+            lines.insert(0, self.explanation.crash.kind.reword(title));
             lines.push(String::new());
         }
         lines
@@ -273,10 +283,10 @@ impl<'a> TextReport<'a> {
         }
         lines.extend(corpus::origin(self.explanation));
         let (extraction, passing) = (methods.extraction, count(stats.passing, "passing input"));
-        lines.push(format!(
+        lines.push(self.explanation.crash.kind.reword(&format!(
             "{extraction} ranked from {} crashing and {passing} in {:.1} s; {:.1} s in all.",
             stats.crashing, stats.extract_seconds, stats.seconds,
-        ));
+        )));
         let root = self.sources.root();
         lines.extend(root.map(|root| format!("Paths start from {}", root.display())));
         lines

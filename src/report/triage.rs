@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::sources::Sources;
 use super::terminal::{self, first_few, headline};
 use super::{count, top_ranked};
-use crate::failure::Outcome;
+use crate::failure::{FailureKind, Outcome};
 use crate::session::{CrashSummary, Explanation};
 use crate::triage::findings::FindingKind;
 use crate::triage::group;
@@ -78,6 +78,8 @@ pub struct SkippedFile {
 pub struct TriageStats {
     pub inputs: usize,
     pub crashing: usize,
+    /// The inputs in groups: those that crash, and those that fail in another way.
+    pub failing: usize,
     /// The time that reproducing and grouping took, before any group was explained.
     pub group_seconds: f64,
     pub seconds: f64,
@@ -111,8 +113,8 @@ impl TriageReport {
                     triage.skip(path, "not run in the time given");
                 }
                 Some(run) if let Some(reason) = &run.skip_reason => triage.skip(path, reason),
-                Some(run) if run.crashed() => {
-                    triage.stats.crashing += 1;
+                Some(run) if let Some(failure) = run.outcome.crash() => {
+                    triage.count_failure(&failure.kind, &path);
                     triage.unreliable.extend(run.is_unreliable.then_some(path));
                 }
                 Some(_) if finding.kind == FindingKind::Unlabelled => {
@@ -129,7 +131,7 @@ impl TriageReport {
                     match run.outcome {
                         Outcome::Timeout => triage.hanging.push(path.clone()),
                         Outcome::OutOfMemory => triage.out_of_memory.push(path.clone()),
-                        _ => triage.leaking.extend(run.leaks.then(|| path.clone())),
+                        _ => {}
                     }
                     triage.not_crashing.push(path);
                 }
@@ -149,6 +151,19 @@ impl TriageReport {
         triage
     }
 
+    /// Counts an input that is in a group. One that does not crash is in the lists of its kind too.
+    fn count_failure(&mut self, kind: &FailureKind, path: &str) {
+        self.stats.failing += 1;
+        match kind {
+            _ if kind.is_crash() => return self.stats.crashing += 1,
+            _ if kind.is_out_of_memory() => self.out_of_memory.push(path.to_owned()),
+            _ if kind.is_runaway() => self.hanging.push(path.to_owned()),
+            FailureKind::MemoryLeak => self.leaking.push(path.to_owned()),
+            _ => {}
+        }
+        self.not_crashing.push(path.to_owned());
+    }
+
     fn skip(&mut self, path: String, reason: &str) {
         let reason = reason.to_owned();
         self.skipped.push(SkippedFile { path, reason });
@@ -158,17 +173,21 @@ impl TriageReport {
     pub fn others(&self) -> Vec<(&'static str, Vec<String>)> {
         let abnormal = [&self.hanging, &self.out_of_memory, &self.leaking];
         let abnormal: BTreeSet<&String> = abnormal.into_iter().flatten().collect();
-        let passing = (self.not_crashing.iter()).filter(|path| !abnormal.contains(path));
+        let grouped = BTreeSet::from_iter(self.groups.iter().flat_map(|group| &group.inputs));
+        let ungrouped = |paths: &[String]| {
+            Vec::from_iter(paths.iter().filter(|path| !grouped.contains(path)).cloned())
+        };
+        let mut passing = ungrouped(&self.not_crashing);
+        passing.retain(|path| !abnormal.contains(path));
         let with_reasons = |files: &[SkippedFile]| {
             let line = |file: &SkippedFile| format!("{}: {}", file.path, file.reason);
             files.iter().map(line).collect()
         };
         let mut lists = vec![
             ("Crashing only sometimes", self.unreliable.clone()),
-            ("Hanging", self.hanging.clone()),
-            ("Out of memory", self.out_of_memory.clone()),
-            ("Leaking memory", self.leaking.clone()),
-            ("Ending normally", passing.cloned().collect()),
+            ("Hanging", ungrouped(&self.hanging)),
+            ("Out of memory", ungrouped(&self.out_of_memory)),
+            ("Ending normally", passing),
             ("Skipped", with_reasons(&self.skipped)),
             ("Not findings", with_reasons(&self.ignored)),
         ];
@@ -186,16 +205,27 @@ impl TriageReport {
         Sources::read(mentioned)
     }
 
+    /// Returns the sentence that counts the inputs and the groups.
+    pub fn summary(&self) -> String {
+        let (stats, groups) = (&self.stats, count(self.groups.len(), "group"));
+        let (inputs, others) = (count(stats.inputs, "input"), stats.failing - stats.crashing);
+        let rest = self.not_crashing.len() - others;
+        match others {
+            0 => format!(
+                "{inputs}: {} crashing in {groups}, {rest} not crashing.",
+                stats.crashing
+            ),
+            _ => format!(
+                "{inputs}: {} crashing and {others} failing otherwise in {groups}, {rest} in none.",
+                stats.crashing
+            ),
+        }
+    }
+
     /// Renders the report with the first `top` ranked lines of each group.
     pub fn text(&self, top: usize) -> String {
         let sources = self.sources(top);
-        let mut lines = vec![format!(
-            "{}: {} crashing in {}, {} not crashing.",
-            count(self.stats.inputs, "input"),
-            self.stats.crashing,
-            count(self.groups.len(), "group"),
-            self.not_crashing.len()
-        )];
+        let mut lines = vec![self.summary()];
         for (group, number) in self.groups.iter().zip(1..) {
             lines.push(String::new());
             lines.extend(group.text(number, top, &sources));

@@ -21,6 +21,8 @@ pub enum Error {
     Corpus(#[from] corpus::Error),
     #[error(transparent)]
     Method(methods::ExternalFailure),
+    #[error("cannot tell what has changed since {0}: {1}")]
+    Since(String, String),
     #[error("{0} needs a build of its own: {1}")]
     OwnBuild(String, #[source] disk::ToolOutput),
     #[error(

@@ -58,6 +58,9 @@ pub struct CrashSummary {
     /// The frames of the program's own failure handler, which the innermost frame has called.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub handler: Vec<SourceLine>,
+    /// The stack of the other access, if this is a data race.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub races_with: Vec<SourceLine>,
     /// The share of fresh runs in which the input gave this crash, if that was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reproduction_rate: Option<f64>,
@@ -155,6 +158,9 @@ impl CrashSummary {
             function: place.map(|place| place.function.clone()),
             stack: crash.lines(program).collect(),
             handler: crash.handler().to_vec(),
+            races_with: (crash.race.iter().flat_map(|race| &race.accesses[1].stack))
+                .flat_map(|&frame| program.frames(frame))
+                .collect(),
             reproduction_rate: None,
             nearest_line: place.cloned().or_else(|| first_line(program)),
         }

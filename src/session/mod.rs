@@ -4,6 +4,7 @@
 //! `explain`, `triage`, the library, the benchmark's trials and scenario marking all go through a
 //! [`Session`]. Its monitor comes with its options, so several sessions can run side by side.
 
+mod changes;
 mod error;
 mod explanation;
 pub mod exploration;
@@ -20,6 +21,7 @@ mod warnings;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use changes::ChangedLines;
 pub use error::Error;
 pub use explanation::{AnalysisStats, CrashSummary, Explanation, MethodsUsed, RankedLine};
 pub use store::{CorpusSource, Destination, RunWriter};
@@ -27,11 +29,12 @@ pub use store::{CorpusSource, Destination, RunWriter};
 use crate::base::monitor::Monitor;
 use crate::diagnosis::SeedCache;
 use crate::engine::exec::{Command, Options, Subject};
+use crate::failure::Outcome;
 use crate::methods::augment::{self, Budget, Checkpoint};
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::external::ExternalMethod;
 use crate::methods::rank::{GroundTruth, Ranking, TruthScore};
-use crate::methods::{Augmenter, Extractor, MethodContext, extract};
+use crate::methods::{Augmenter, Extractor, MethodContext, extract, labelling};
 use crate::program::Program;
 use exploration::{CorpusOrigin, Exploration};
 use provenance::Provenance;
@@ -46,6 +49,11 @@ const EXPLORATION_SHARE: f64 = 0.8;
 const UNRANKED_EXPLORATION_SHARE: f64 = 0.95;
 /// The share of the whole time after which ranking must end. The rest is for scoring and printing.
 const RANKING_END_SHARE: f64 = 0.97;
+/// The share of the remaining time in which a program's other unit tests are run, and their limit.
+const UNIT_TEST_SHARE: f64 = 0.3;
+const MAX_UNIT_TESTS: usize = 1000;
+/// A race is ranked mostly by its report, so few runs are spent on it.
+const RACE_EXECUTIONS: u64 = 1000;
 const RANKING_TIME_AFTER_CANCEL: Duration = Duration::from_millis(1500);
 
 /// The methods and the limits of one analysis.
@@ -96,6 +104,8 @@ pub struct Session {
     pub time_asked: Option<u64>,
     /// Whether [`run`](Self::run) goes on to rank lines, once it has a corpus.
     pub ranks: bool,
+    /// The lines that the ranking favours, if the failure is a regression.
+    pub changes: Option<ChangedLines>,
     /// The command as it was given. Confirming the crash may have changed the subject's.
     command: Command,
     target: Option<TargetBuilds>,
@@ -138,6 +148,7 @@ impl Session {
             ranking_deadline: ranking_end.map(|time| start + time),
             provenance: None,
             ranks: true,
+            changes: None,
             time_asked: None,
             target: None,
             seed_name: None,
@@ -161,10 +172,17 @@ impl Session {
     /// Returns the shell command that runs the program on the file `input`, as the user gave it and
     /// with the variables that its crash has proved to need.
     pub fn shell_line(&self, input: &Path) -> String {
-        let command = Command {
+        let mut command = Command {
             env: self.subject.needed_variables(),
             ..self.command.clone()
         };
+        if !command
+            .args
+            .iter()
+            .any(|word| word.as_encoded_bytes().starts_with(b"-runs="))
+        {
+            command.args.splice(..0, self.subject.needed_arguments());
+        }
         command.shell_line(input, self.subject.options().harness)
     }
 
@@ -204,9 +222,17 @@ impl Session {
             true => EXPLORATION_SHARE,
             false => UNRANKED_EXPLORATION_SHARE,
         };
+        if self.command.has_no_input {
+            return self
+                .run_unit_tests(left.map(|left| Instant::now() + left.mul_f64(UNIT_TEST_SHARE)));
+        }
+        let is_race = self.subject.crash().race.is_some();
         let budget = Budget {
             time: left.map(|left| left.mul_f64(share)),
-            executions: self.config.executions,
+            executions: self
+                .config
+                .executions
+                .or(is_race.then_some(RACE_EXECUTIONS)),
             rng_seed: (self.config.rng_seed).unwrap_or_else(provenance::fresh_rng_seed),
         };
         let context = MethodContext {
@@ -215,6 +241,26 @@ impl Session {
             ..MethodContext::default()
         };
         self.augment(self.config.augmentation, budget, context)
+    }
+
+    /// Makes a corpus of the other unit tests of a program that has no input to change.
+    fn run_unit_tests(&self, deadline: Option<Instant>) -> Result<Exploration, Error> {
+        let (subject, tests) = (&self.subject, self.subject.unit_tests()?);
+        let spread = tests
+            .iter()
+            .step_by(tests.len().div_ceil(MAX_UNIT_TESTS).max(1));
+        let (inputs, mut corpus) = (
+            Vec::from_iter(spread.map(Vec::as_slice)),
+            Corpus::from_seed(subject.seed()),
+        );
+        if !inputs.is_empty() {
+            for (index, outcome) in labelling::run_all(subject, &inputs, deadline)? {
+                if let Outcome::Pass(_) = outcome {
+                    corpus.add(inputs[index].into(), Label::Pass, 0.0);
+                }
+            }
+        }
+        Ok(self.without_origin(corpus))
     }
 
     /// Makes inputs with `method` on exactly this budget, whatever the config says.
@@ -263,7 +309,20 @@ impl Session {
             ..MethodContext::default()
         };
         let context = self.complete_context(context, method.external())?;
-        Ok(method.run(&self.subject, corpus, context)?)
+        let mut ranking = method.run(&self.subject, corpus, context)?;
+        let paths = &self.subject.options().ranked_paths;
+        ranking
+            .suspects
+            .retain(|suspect| paths.keeps(&suspect.line.file));
+        if ranking.suspects.is_empty() && !paths.keeps_all() {
+            let doubt = "--only and --leave-out keep no line that ran; give a part of a source's path, such as src/ext";
+            ranking.evidence.doubts.push(doubt.to_owned());
+        }
+        self.changes
+            .iter()
+            .for_each(|changes| changes.favour(&mut ranking));
+        ranking.reword(&self.subject.crash().kind);
+        Ok(ranking)
     }
 
     /// Ranks with the config's extraction, and scores the ranking against `truth`. A session that

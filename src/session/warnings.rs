@@ -17,12 +17,16 @@ pub fn all(session: &Session, explanation: &Explanation, out_of_time: bool) -> V
         } else if out_of_time {
             warnings.push(late.to_owned());
         }
-        warnings.extend(weak_comparison(explanation));
+        warnings.extend(weak_comparison(explanation).filter(|_| !session.command.has_no_input));
         warnings.extend(exceeded_limits(explanation));
     }
     warnings.extend(flakiness(&session.subject));
     warnings.extend(explanation.evidence.doubts.iter().cloned());
-    warnings
+    Vec::from_iter(
+        warnings
+            .iter()
+            .map(|warning| explanation.crash.kind.reword(warning)),
+    )
 }
 
 /// Returns the warnings that hold for a corpus, whatever will rank it.

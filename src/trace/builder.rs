@@ -79,6 +79,11 @@ pub struct GraphBuilder<'a> {
     pub copy_nodes: u32,
     /// The first use of a freed block or write beside a block, and that block as it then was.
     pub first_bad_access: Option<(Node, Allocation)>,
+    /// Whether a library function without a model is taken to use what its arguments point to. A
+    /// result depends on that, but the address of a bad access seldom does.
+    pub follows_pointers: bool,
+    /// The node that gave the result of `main`, once that has returned.
+    pub main_result: Node,
     /// The latest node on which others can depend.
     pub last: Node,
     frame: StackFrame,
@@ -114,6 +119,8 @@ impl<'a> GraphBuilder<'a> {
             written_since_call: 0,
             copy_nodes: 0,
             first_bad_access: None,
+            follows_pointers: false,
+            main_result: 0,
             last: 0,
             frame: StackFrame::default(),
             callers: Vec::new(),
@@ -431,7 +438,15 @@ impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
             self.frame.bases[base] = address.wrapping_sub(displacement);
         }
         let node = match operation.summary.flow {
-            Flow::Return => return self.return_from(address),
+            Flow::Return => {
+                let elf = &self.instructions.program.modules()[0].elf;
+                if self.callers.len() <= 1
+                    && elf.function_containing(facts.function.offset) == Some("main")
+                {
+                    self.main_result = self.registers[Register::RAX.number()];
+                }
+                return self.return_from(address);
+            }
             _ if facts.is_transparent => self.pass_through(&facts, operation, address),
             _ if facts.only_locates_frame => 0,
             _ => self.add_operation(&facts, operation, address),

@@ -39,6 +39,13 @@ impl TraceEnd {
         reader: &mut FlowReader<'a>,
         builder: &mut GraphBuilder<'a>,
     ) -> Self {
+        let has_faulted = |kind: &FailureKind| {
+            !(kind.is_runaway() || kind.is_wrong_result() || *kind == FailureKind::MemoryLeak)
+        };
+        if let Some(failure) = crash.filter(|crash| !has_faulted(&crash.kind) && builder.last != 0)
+        {
+            return Self::without_fault(failure, addresses, reader, builder);
+        }
         let freed_again = crash.and_then(|_| builder.free_again());
         let accessed = crash.and_then(|crash| crash.kind.accessed_address(addresses.fault));
         let address = accessed.or(freed_again);
@@ -80,6 +87,83 @@ impl TraceEnd {
     }
 }
 
+impl TraceEnd {
+    /// Completes the graph of a run whose failure is no fault of one instruction. It ends at the
+    /// last round of a hang, at a leaked block's allocation, or where a wrong result shows.
+    fn without_fault<'a>(
+        failure: &Crash,
+        addresses: &RunAddresses,
+        reader: &mut FlowReader<'a>,
+        builder: &mut GraphBuilder<'a>,
+    ) -> Self {
+        let kind = &failure.kind;
+        let node = match kind {
+            FailureKind::MemoryLeak => builder
+                .heap
+                .block_at(addresses.fault)
+                .map_or(0, |block| block.allocated),
+            _ if kind.is_wrong_result() => add_symptom(failure, addresses.fault, builder),
+            _ if builder.library_call.is_some() => builder.last,
+            _ => {
+                reader.skip_to_next_record(builder);
+                builder.last
+            }
+        };
+        let node = if node == 0 { builder.last } else { node };
+        Self {
+            node,
+            failed_test: builder
+                .graph
+                .controller(node)
+                .filter(|_| kind.is_wrong_result()),
+            address: Some(addresses.fault).filter(|&address| address != 0),
+            block: None,
+            first_bad_access: None,
+            smash: None,
+            recursive_calls: Vec::new(),
+        }
+    }
+}
+
+/// Returns the node at which a wrong result shows: a write, an exit, or the result of `main`. A
+/// write was stopped at the byte at the address `written`.
+fn add_symptom(failure: &Crash, written: u64, builder: &mut GraphBuilder<'_>) -> Node {
+    /// A byte this far past an argument lies in the library's own buffer, and not the caller's.
+    const MAX_BUFFER_BYTES: u64 = 1 << 20;
+    let Some(shown) = failure.faulting_instruction() else {
+        return builder.main_result;
+    };
+    if let Some(node) =
+        (failure.attribution.as_deref()).and_then(|moved| move_fault(moved, builder))
+    {
+        return node;
+    }
+    let is_shown_by = |node: Node| {
+        builder.instructions.all[builder.graph.instruction(node) as usize].address == shown
+    };
+    let Some(call) = builder
+        .library_call
+        .take()
+        .filter(|call| is_shown_by(call.node))
+    else {
+        return last_run(builder, shown).unwrap_or(0);
+    };
+    let is_in_buffer =
+        |&start: &u64| written != 0 && written.wrapping_sub(start) < MAX_BUFFER_BYTES;
+    if !call.arguments.iter().any(is_in_buffer) || builder.writers.get(written) == 0 {
+        return call.node;
+    }
+    builder.depend_on_memory(written, 1, Link::Copied);
+    builder.graph.add_edge(call.node, Link::Addressed);
+    builder.add_node(call.instruction)
+}
+
+/// Returns the last execution of the instruction at `address`.
+fn last_run(builder: &GraphBuilder<'_>, address: Address) -> Option<Node> {
+    let id = (builder.instructions.all.iter()).position(|facts| facts.address == address)? as u32;
+    (1..builder.graph.end()).rfind(|&node| builder.graph.instruction(node) == id)
+}
+
 /// Returns the block that the access at the node `fault` was meant for. A block that merely lies
 /// near `address` is never taken, since the one that was meant may have been allocated unseen.
 fn find_block(
@@ -109,18 +193,11 @@ fn find_block(
 /// Returns the node at which the source has the failure, and forgets the instructions that ran only
 /// after it, such as those of a handler or a `catch` block.
 fn move_fault(attribution: &Attribution, builder: &mut GraphBuilder<'_>) -> Option<Node> {
-    let (graph, all) = (&builder.graph, &builder.instructions.all);
-    let last_run = |address: Address| {
-        let id = all.iter().position(|facts| facts.address == address)? as u32;
-        (1..graph.end()).rfind(|&node| graph.instruction(node) == id)
-    };
-    let (program, site) = (
-        builder.instructions.program,
-        last_run(attribution.sites[0])?,
-    );
+    let (graph, program) = (&builder.graph, builder.instructions.program);
+    let site = last_run(builder, attribution.sites[0])?;
     let test = attribution
         .checked_at
-        .and_then(|failed| graph.controller(last_run(failed)?));
+        .and_then(|failed| graph.controller(last_run(builder, failed)?));
     // The code between a merged site and the test that led to it has the lines of another test.
     let is_merged = program.fails_on_purpose(attribution.sites[0])
         && !program.stand_ins_for(attribution.sites[0]).is_empty();

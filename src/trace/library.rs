@@ -16,6 +16,12 @@ pub const ARGUMENTS: [Register; 6] = {
 };
 /// The result of `strlen`, `strcmp` or the like is taken to depend on this many leading bytes.
 const EXAMINED_BYTES: u64 = 8;
+/// A function without a model is taken to use this many bytes behind a pointer, where that matters.
+const POINTEE_BYTES: u64 = 24;
+/// The functions whose effect does not depend on the bytes behind their first argument.
+const HEAP_FUNCTIONS: [&str; 7] = [
+    "free", "delete", "realloc", "memcpy", "memmove", "memset", "strcpy",
+];
 /// At most this many leading bytes of a new block are marked as written by its allocation.
 const MARKED_BYTES: u64 = 16 << 10;
 
@@ -101,6 +107,9 @@ impl<'a> GraphBuilder<'a> {
         // Which allocator a hook points to says nothing about the block.
         self.depend_on_registers(by_pointer.map_or(facts.operands, |_| 0), Link::Copied);
         self.depend_on_registers(facts.addressing, Link::Addressed);
+        if self.follows_pointers && callee.is_some() && !HEAP_FUNCTIONS.contains(&name) {
+            self.depend_on_pointees(used, recorded);
+        }
         let node = self.add_node(operation.id);
         self.heap.mark_as_no_pointer(node);
         self.written_since_call = 0;
@@ -124,6 +133,18 @@ impl<'a> GraphBuilder<'a> {
             _ => self.library_call = Some(call),
         }
         node
+    }
+
+    /// Makes the next node depend on floating-point arguments, and on the first bytes behind each
+    /// of the `used` arguments that is a pointer.
+    fn depend_on_pointees(&mut self, used: u64, arguments: &[u64]) {
+        let floats = slot_set(Register::XMM0) | slot_set(Register::XMM1);
+        self.depend_on_registers(floats & self.written_since_call, Link::Copied);
+        for (&register, &pointer) in ARGUMENTS.iter().zip(arguments) {
+            if used & slot_set(register) != 0 && self.writers.is_used(pointer, POINTEE_BYTES) {
+                self.depend_on_memory(pointer, POINTEE_BYTES, Link::Computed);
+            }
+        }
     }
 
     fn run_string_instruction(&mut self, operation: &Operation, call: &TracedCall) {
@@ -223,6 +244,10 @@ impl<'a> GraphBuilder<'a> {
                     self.depend_on_memory(second, EXAMINED_BYTES, Link::Computed);
                 }
                 node = self.add_node(call.instruction);
+            }
+            // C++ returns an object through a hidden first argument, which is then the result too.
+            name if self.follows_pointers && name.starts_with('Z') && recorded == Some(first) => {
+                self.writers.fill(first, EXAMINED_BYTES, node)
             }
             _ => {}
         }

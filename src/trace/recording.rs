@@ -182,14 +182,13 @@ impl<'i> Recording<'i> {
         let recorder = || ValueRecorder::new(program, self.input, self.is_truncated);
         let values = self.settings.has_values.then(recorder);
         let crash = self.outcome.crash().cloned().unwrap_or_default();
-        let (instructions, allocators) = (
-            InstructionTable::new(program, crash),
-            self.addresses.allocators.clone(),
-        );
-        (
-            FlowReader::new(program),
-            GraphBuilder::new(instructions, allocators, values),
-        )
+        let follows_pointers =
+            crash.kind.is_wrong_result() || crash.kind.is_runaway() || crash.kind.is_trap();
+        let instructions = InstructionTable::new(program, crash);
+        let mut builder =
+            GraphBuilder::new(instructions, self.addresses.allocators.clone(), values);
+        builder.follows_pointers = follows_pointers;
+        (FlowReader::new(program), builder)
     }
 
     /// Drops the earliest pieces until the sizes of the rest sum to at most `limit`. Returns `None`

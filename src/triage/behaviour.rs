@@ -12,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::check_fix::leaks::LeakRecord;
 use super::check_fix::record::CoverageRecord;
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
@@ -54,6 +55,8 @@ pub struct RecordedBehaviour {
     pub inputs: BTreeMap<String, Behaviour>,
     /// The code that the inputs ran, which older releases did not record.
     pub coverage: Option<CoverageRecord>,
+    #[serde(default)]
+    pub leaks: LeakRecord,
 }
 
 impl Behaviour {
@@ -221,10 +224,15 @@ impl RecordedBehaviour {
             deadline.with_time(deadline.left().map(|left| left.clamp(shortest, longest)));
         let (seed, first_part) = (&entries[0].bytes, deadline.share(0.6));
         let coverage = CoverageRecord::new(subject, seed, &passing, true, first_part)?;
+        let leaks = LeakRecord::new(subject, &passing, deadline.share(0.2))?;
         let rest = deadline.with_time(deadline.left().map(|left| left.max(shortest / 2)));
         let inputs = Self::run_all(subject, &passing, rest)?;
         // The JSON is compact, since a line for each field would take megabytes more.
-        let mut json = serde_json::json!(Self { inputs, coverage });
+        let mut json = serde_json::json!(Self {
+            inputs,
+            coverage,
+            leaks
+        });
         json["schema"] = stored::SCHEMA.into();
         disk::write_atomically(&folder.join(BEHAVIOUR), format!("{json}\n")).map_err(Error::from)
     }

@@ -218,10 +218,12 @@ impl<'a> GroupMember<'a> {
         let lines = crash.lines(program).filter(|line| !line.in_system_header());
         let evidence = CauseEvidence::from_stack(program, crash);
         // The innermost frames of a recursion are whatever happened to be running.
-        let top = match evidence.clues.is_empty() {
-            true => lines.take(FRAMES_COMPARED).collect(),
-            false => Vec::from_iter(crash.place.clone()),
-        };
+        // A loop or a pair of accesses is one bug, whoever calls it.
+        let top =
+            match evidence.clues.is_empty() && !crash.kind.is_runaway() && crash.race.is_none() {
+                true => lines.take(FRAMES_COMPARED).collect(),
+                false => Vec::from_iter(crash.place.iter().chain(crash.racing_place()).cloned()),
+            };
         Some(Self {
             index,
             crash,
@@ -234,6 +236,8 @@ impl<'a> GroupMember<'a> {
     /// Chooses a runner with the probe engine, since ptrace records no data flow. A crash that
     /// needs ptrace but has no source line may still show a smashed stack under the default runner.
     fn tracing_config(&self, reproduction: &ReproducedFindings) -> Option<usize> {
+        // Clues are about crashes. Any other failure is grouped by its stack.
+        self.crash.kind.is_crash().then_some(())?;
         let usual = self.crash.place.is_none().then_some(0);
         let mut candidates = std::iter::once(self.run.config).chain(usual);
         candidates.find(|&config| reproduction.runners[config].options().engine == Engine::Probe)
@@ -326,7 +330,7 @@ fn merge<'m, 'a>(members: &'m [GroupMember<'a>]) -> Vec<Vec<&'m GroupMember<'a>>
             let partner = match smashed.get(sketch) {
                 Some(same_path) if traced.is_empty() => same_path,
                 // Without a stack, only the very same path through the program is evidence.
-                _ if member.top.is_empty() => (traced.iter())
+                _ if member.top.is_empty() && member.crash.kind.is_crash() => (traced.iter())
                     .find(|&&other| members[other].run.sketch == *sketch)
                     .unwrap_or(first_with_path.entry(sketch).or_insert(position)),
                 _ => (traced.iter().min_by_key(distance)).unwrap_or(&without_clues[0]),

@@ -10,6 +10,7 @@ use crate::base::digest::sha256;
 use crate::base::disk;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Options, Runner};
+use crate::failure::Rule;
 use crate::methods::augment::Budget;
 use crate::report::check_fix::{FixReport, FixReportInput};
 use crate::report::count;
@@ -32,6 +33,8 @@ pub struct CheckFixJob<'a> {
     pub options: Options,
     /// The limits on exploring, except that the time covers the whole job.
     pub budget: Budget,
+    /// The rules that replace those of the run, if there are any.
+    pub rules: Vec<Rule>,
     /// The program before the repair.
     pub before: Option<&'a Path>,
     /// The folder for new crashing inputs, or `None` for a new temporary one.
@@ -47,6 +50,16 @@ impl CheckFixJob<'_> {
         let _privacy = disk::keep_as_private_as(self.run, &out);
         let deadline = Deadline::after(self.budget.time, monitor).share(WORKING_SHARE);
         let mut history = History::load(self.run)?;
+        let provenances = history
+            .analyses
+            .iter()
+            .filter_map(|analysis| analysis.provenance.as_ref());
+        for needs in provenances
+            .filter_map(|provenance| provenance.needs.as_ref())
+            .filter(|_| self.rules.is_empty())
+        {
+            needs.check_rules(self.run)?;
+        }
         let _lock = disk::lock(self.out.map(Path::to_owned).as_slice())?;
         let command = super::command(self.command, None);
         let runner = self.open(command.program.as_ref(), &history, deadline)?;
@@ -95,7 +108,7 @@ impl CheckFixJob<'_> {
     ) -> Result<Runner, Error> {
         let sample = &history.inputs[0];
         let mut command = super::command(self.command, sample.name.clone());
-        command.program = program.into();
+        (command.program, command.fail_if) = (program.into(), self.rules.clone());
         let options = Options {
             deadline: deadline.end(Duration::ZERO),
             ..self.options.clone()

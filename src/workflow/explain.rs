@@ -13,7 +13,9 @@ use crate::session::exploration::{
     Exploration, HTML_REPORT, JSON_REPORT, MINIMISED_FOLDER, RUN_RECORD, TEXT_REPORT,
 };
 use crate::session::run_record::RunRecord;
-use crate::session::{Case, Config, CorpusSource, Destination, Error, Explanation, Session};
+use crate::session::{
+    Case, ChangedLines, Config, CorpusSource, Destination, Error, Explanation, Session,
+};
 use crate::triage::corpus::{InputFolders, LabellingJob};
 use crate::triage::{self, behaviour::RecordedBehaviour};
 
@@ -47,6 +49,8 @@ pub struct ExplainJob<'a> {
     pub top: Option<usize>,
     /// The file that the seed was read from, if there is one.
     pub seed_path: Option<PathBuf>,
+    /// The revision since which changed lines are favoured.
+    pub since: Option<&'a str>,
 }
 
 pub struct ExplainResult {
@@ -91,12 +95,17 @@ impl ExplainJob<'_> {
             }
         };
         session.ranks = self.ranks;
+        let changes = self
+            .since
+            .map(|revision| ChangedLines::since(revision, session.subject.program()));
+        session.changes = changes.transpose()?;
+        let has_input = !session.subject.command().has_no_input;
         session.time_asked = time.map(|time| time.as_secs_f64().ceil() as u64);
         let (exploration, mut explanation, run) = session.run(source, self.truth, destination)?;
         let mut failing_file = (self.seed_path).filter(|path| fails_again(&session.subject, path));
         let run = run.map(|writer| -> Result<_, Error> {
             let writer = writer?.checked()?;
-            if self.ranks && !explanation.interrupted {
+            if self.ranks && has_input && !explanation.interrupted {
                 let file = save_minimised(&session.subject, &explanation, writer.staging.path())?;
                 failing_file = destination.folder.as_ref().map(|folder| folder.join(file));
             }
@@ -114,6 +123,7 @@ impl ExplainJob<'_> {
             Ok(writer)
         });
 
+        let failing_file = failing_file.or((!has_input).then(PathBuf::new));
         explanation.reproduce = failing_file.map(|file| session.shell_line(&file));
         let report = TextReport::new(&explanation, self.top);
         let source_warnings = report.sources.warnings(session.subject.program().path());

@@ -35,5 +35,6 @@ pub fn command(words: &[OsString], input_name: Option<OsString>) -> Command {
         args: words[1..].to_vec(),
         env,
         input_name,
+        ..Command::default()
     }
 }

@@ -8,6 +8,7 @@ use super::triage_folder::TriageWriter;
 use crate::base::disk;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Engine, Options, RunRequirements, Runner, Subject};
+use crate::failure::Rule;
 use crate::methods::corpus::Corpus;
 use crate::report::count;
 use crate::report::triage::{GroupReport, TriageReport, path_text};
@@ -33,6 +34,7 @@ pub struct TriageJob<'a> {
     pub folder: &'a Path,
     /// The program and its arguments.
     pub command: &'a [OsString],
+    pub rules: Vec<Rule>,
     pub options: Options,
     /// How each group is explained, except that the time limit covers the whole job.
     pub config: Config,
@@ -101,7 +103,8 @@ impl TriageJob<'_> {
         let excluded = Vec::from_iter(self.out.into_iter().chain([&*program]));
         let findings = Findings::scan(self.folder, &excluded, QueuePolicy::Ignore)?;
         let first = findings.inputs.first();
-        let command = super::command(self.command, first.and_then(Finding::input_name));
+        let mut command = super::command(self.command, first.and_then(Finding::input_name));
+        command.fail_if.clone_from(&self.rules);
         let sample = first.and_then(|first| first.read().ok());
         let options = Options {
             deadline: deadline.end(Duration::ZERO),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::coverage::{self, LineCoverage};
 use super::{BuildOptions, Error, Recipe, Target};
 use crate::engine::exec::{self, Options, Subject};
-use crate::failure::{Crash, Outcome};
+use crate::failure::{Crash, FailureKind, Outcome};
 use crate::methods::rank::GroundTruth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,17 +45,24 @@ impl Target {
                 steps.extend(self.check_lines(&truth, &coverage));
             }
             let crash = describe(subject.crash());
-            steps.push((StepStatus::Ok, format!("seed {name} crashes: {crash}")));
+            steps.push((
+                StepStatus::Ok,
+                format!("seed {name} {}: {crash}", verb(subject.crash())),
+            ));
             let (status, lines) = check_execution(&truth, &coverage);
             steps.push((status, format!("seed {name} executes {lines}")));
-            crashing.push((name, seed));
+            crashing.push((name, seed, subject.crash().clone()));
         }
         if !crashing.is_empty()
             && let Some(repaired) = self.build_repaired(&building)?
         {
-            for (name, seed) in crashing {
-                let outcome = exec::run_plain(&repaired, &seed, options)?.outcome;
-                let (status, end) = check_repair(outcome);
+            for (name, seed, failure) in crashing {
+                let still_leaks = failure.kind == FailureKind::MemoryLeak
+                    && exec::leaks(&repaired, &seed, options)?;
+                let (status, end) = match exec::run_plain(&repaired, &seed, options)?.outcome {
+                    _ if still_leaks => (StepStatus::Failed, "still leaks".to_owned()),
+                    outcome => check_repair(outcome, &failure),
+                };
                 steps.push((status, format!("with the repair, seed {name} {end}")));
             }
         }
@@ -104,15 +111,23 @@ fn check_execution(truth: &GroundTruth, coverage: &LineCoverage) -> (StepStatus,
 }
 
 /// Checks that a seed's run of the repaired program passed, and says how it ended.
-fn check_repair(outcome: Outcome) -> (StepStatus, String) {
+fn check_repair(outcome: Outcome, old: &Crash) -> (StepStatus, String) {
     let failure = match outcome {
-        Outcome::Pass(_) => return (StepStatus::Ok, "no longer crashes".into()),
-        Outcome::Crash(crash) => format!("still crashes: {}", describe(&crash)),
+        Outcome::Pass(_) => return (StepStatus::Ok, format!("no longer {}", verb(old))),
+        Outcome::Crash(crash) => format!("still {}: {}", verb(&crash), describe(&crash)),
         Outcome::Lost => "is killed from outside".into(),
         Outcome::Timeout => "times out".into(),
         Outcome::OutOfMemory => "runs out of memory".into(),
     };
     (StepStatus::Failed, failure)
+}
+
+fn verb(failure: &Crash) -> &'static str {
+    if failure.kind.is_crash() {
+        "crashes"
+    } else {
+        "fails"
+    }
 }
 
 pub fn describe(crash: &Crash) -> String {

@@ -15,6 +15,7 @@ use super::source::{ArchiveOrigin, Source, SourceArchive};
 use super::store::StoredSource;
 use crate::base::paths::is_valid_suffix;
 use crate::base::{disk, text};
+use crate::failure::Rule;
 use crate::methods::rank::GroundTruth;
 
 pub const FILE: &str = "target.toml";
@@ -117,6 +118,11 @@ pub struct RunTable {
     #[serde(default)]
     pub args: Vec<String>,
     pub input_name: Option<String>,
+    /// The rules of `--fail-if`. `differs` compares with the repaired program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fail_if: Vec<Rule>,
+    /// The limit on one run in milliseconds, which spares a hang the usual wait.
+    pub timeout_ms: Option<u32>,
 }
 
 /// Returns a name for the input file that has the same suffix as `original`, if that has one.
@@ -206,6 +212,11 @@ fn parse(text: &str) -> Result<TargetManifest, String> {
     }
     let edits = manifest.reintroduce.iter().chain(&manifest.repair);
     edits.clone().try_for_each(SourceEdit::validate)?;
+    if manifest.run.fail_if.contains(&Rule::Differs(None)) && edits.clone().next().is_none() {
+        return Err(
+            "`differs` compares with the repaired program, so it needs a [[repair]]".into(),
+        );
+    }
     if manifest.source.is_none() && !manifest.seeds.is_empty() {
         return Err("[seeds] names files of the source, so it needs a [source]".into());
     }

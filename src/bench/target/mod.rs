@@ -32,7 +32,7 @@ mod store;
 mod toolchain;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use crate::session::target::BuildIdentity;
 pub use cache::root as cache_root;
@@ -50,6 +50,7 @@ pub use {folder::TargetFolder, manifest::load as load_manifest};
 
 use crate::base::names::UnknownName;
 use crate::engine::exec;
+use crate::failure::Rule;
 use crate::methods::rank::GroundTruth;
 use native::{BuildVariant, NativeBuild};
 
@@ -135,7 +136,20 @@ impl Target {
 
     pub fn build_with(&self, options: &BuildOptions) -> Result<exec::Command, Error> {
         match &self.recipe {
-            Recipe::Native(recipe) => kept(recipe.build(&self.id, BuildVariant::Buggy, options)?),
+            Recipe::Native(recipe) => {
+                let command = kept(recipe.build(&self.id, BuildVariant::Buggy, options)?)?;
+                let needs_repair = command.fail_if.contains(&Rule::Differs(None));
+                Ok(
+                    match needs_repair
+                        .then(|| self.build_repaired(options))
+                        .transpose()?
+                        .flatten()
+                    {
+                        Some(repaired) => comparing_with(command, &repaired.program),
+                        None => command,
+                    },
+                )
+            }
             Recipe::Classic(recipe) => recipe.build(&self.id, options),
         }
     }
@@ -145,7 +159,8 @@ impl Target {
         match &self.recipe {
             Recipe::Native(recipe) if recipe.has_repair() => {
                 let label = format!("{} (repaired)", self.id);
-                kept(recipe.build(&label, BuildVariant::Repaired, options)?).map(Some)
+                let command = kept(recipe.build(&label, BuildVariant::Repaired, options)?)?;
+                Ok(Some(comparing_with(command.clone(), &command.program)))
             }
             _ => Ok(None),
         }
@@ -155,4 +170,16 @@ impl Target {
 fn kept(mut build: NativeBuild<'_>) -> Result<exec::Command, Error> {
     build.keep()?;
     Ok(build.command.clone())
+}
+
+/// Returns `command` with `repaired` as the program that its rule `differs` compares with.
+fn comparing_with(mut command: exec::Command, repaired: &Path) -> exec::Command {
+    for rule in command
+        .fail_if
+        .iter_mut()
+        .filter(|rule| **rule == Rule::Differs(None))
+    {
+        *rule = Rule::Differs(Some(repaired.to_owned()));
+    }
+    command
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs};
 
 use super::cache::{self, CacheKey};
@@ -108,6 +109,11 @@ impl NativeRecipe {
             program: root.join(&self.run.program).components().collect(),
             args: self.run.args.iter().map(Into::into).collect(),
             input_name: self.run.input_name.as_ref().map(Into::into),
+            fail_if: self.run.fail_if.clone(),
+            timeout: self
+                .run
+                .timeout_ms
+                .map(|limit| Duration::from_millis(limit.into())),
             ..Default::default()
         };
         Ok(NativeBuild {

@@ -16,7 +16,7 @@ impl Target {
             run: RunTable {
                 program: "program".into(),
                 args: vec!["@@".into()],
-                input_name: None,
+                ..Default::default()
             },
             ..NativeRecipe::default()
         };

@@ -10,6 +10,7 @@ use crate::base::disk;
 use crate::bench::target::mine::{CommitChoice, MiningJob};
 use crate::cli::flags::{ExecutionFlags, seconds};
 use crate::cli::print;
+use crate::failure::Rule;
 
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| {
@@ -52,6 +53,9 @@ pub struct MineArgs {
     /// The time after which a build counts as hanging
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "600")]
     build_timeout: Duration,
+    /// A run also fails by this rule, as for `explain`; `differs` compares with the fixed program. Repeatable
+    #[arg(long, value_name = "RULE")]
+    fail_if: Vec<Rule>,
     /// Try again the commits that an earlier run with the same flags rejected
     #[arg(long)]
     retry: bool,
@@ -78,6 +82,7 @@ pub fn run(mut args: MineArgs, targets_dir: Option<&PathBuf>) -> Result<()> {
         },
         limit: args.limit.map_or(usize::MAX, |limit| limit as usize),
         retry: args.retry,
+        rules: args.fail_if,
         extract: args.extract,
         leave_out: args.leave_out,
         include: args.include,

@@ -27,7 +27,7 @@ impl Examiner<'_> {
                 .find_map(|call| trace.controller(call))
         };
         let branch = end.failed_test.or_else(nearest).filter(|_| is_deliberate)?;
-        let Some(mut test) = self.comparison(branch) else {
+        let Some(test) = self.comparison(branch) else {
             return self.unmatched_switch(branch);
         };
         let has_overflowed = trace.computes(test.setter)
@@ -50,15 +50,7 @@ impl Examiner<'_> {
             self.follow_terms(&test.terms, test.setter);
             return Some(DiagnosisKind::IntegerOverflow);
         }
-        // A handler's own test of its argument says only that the caller's condition was false.
-        while self.is_mere_verdict(&test)
-            && let Some(inner) = self.deciding_comparison(&test)
-        {
-            test = inner;
-        }
-        let condition = self
-            .describe_comparison(&test)
-            .or_else(|| test.describe_values())?;
+        let (test, condition) = self.telling_comparison(test)?;
         let at = self.at(end.node);
         let tested_at = Some(self.at(test.decision))
             .filter(|own| *own != at)
@@ -69,6 +61,26 @@ impl Examiner<'_> {
             end.node,
             format!("A check fails{at}, after {condition}{tested_at}."),
         );
+        self.follow_verdict(test);
+        Some(DiagnosisKind::FailedAssertion)
+    }
+
+    /// Returns the comparison that says most about the outcome of `test`, with its description.
+    pub(super) fn telling_comparison(&self, mut test: Comparison) -> Option<(Comparison, String)> {
+        // A handler's own test of its argument says only that the caller's condition was false.
+        while self.is_mere_verdict(&test)
+            && let Some(inner) = self.deciding_comparison(&test)
+        {
+            test = inner;
+        }
+        let condition = self
+            .describe_comparison(&test)
+            .or_else(|| test.describe_values())?;
+        Some((test, condition))
+    }
+
+    /// Tells of the earlier conditions whose outcome `test` looks at, and follows the last one's values.
+    pub(super) fn follow_verdict(&mut self, mut test: Comparison) {
         for _ in 1..MAX_CONDITIONS {
             let Some(inner) = self.deciding_comparison(&test) else {
                 break;
@@ -84,7 +96,6 @@ impl Examiner<'_> {
             test = inner;
         }
         self.follow_terms(&test.terms, test.setter);
-        Some(DiagnosisKind::FailedAssertion)
     }
 
     /// Examines a failure in a case of a `switch`, which was reached through a table of jumps.
@@ -147,7 +158,7 @@ impl Examiner<'_> {
         }
     }
 
-    fn follow_terms(&mut self, terms: &[Term], end: Node) {
+    pub(super) fn follow_terms(&mut self, terms: &[Term], end: Node) {
         let is_variable = |term: &&Term| {
             let is_literal = |source: Node| {
                 self.birth(source) == Birth::Constant && self.trace.same_line(source, end)

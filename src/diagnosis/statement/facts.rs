@@ -36,6 +36,18 @@ pub enum DiagnosisKind {
     StackExhaustion,
     /// Any other finding of UndefinedBehaviorSanitizer.
     UndefinedBehaviour,
+    /// Nothing that could end a loop changes any more.
+    EndlessLoop,
+    /// A loop or a recursion still makes progress, and so may end after a long time.
+    SlowLoop,
+    BlockedCall,
+    OversizedAllocation,
+    MemoryExhaustion,
+    MemoryLeak,
+    DataRace,
+    OverwrittenInput,
+    /// The output or the exit status breaks a rule.
+    WrongResult,
 }
 
 /// A bad access to memory. What the run does not show is `None`.
@@ -79,6 +91,8 @@ pub enum Role {
     /// What the index was compared with, or what ends the loop around the access.
     Bound,
     Divisor,
+    /// What each round of a loop adds to the value that should end it.
+    Step,
     /// A value in a failed check or in a bad computation.
     Value,
 }
@@ -126,9 +140,31 @@ pub enum Event {
     Decided,
     Tested,
     Untested,
+    /// The last pointer to a block is lost here.
+    Lost,
 }
 
 impl Diagnosis {
+    /// Puts the facts together, and writes their text.
+    pub fn new(
+        kind: DiagnosisKind,
+        access: Option<Access>,
+        facts: Vec<Fact>,
+        operands: Vec<Operand>,
+    ) -> Self {
+        let mut diagnosis = Self {
+            kind,
+            text: String::new(),
+            access,
+            facts,
+            operands,
+        };
+        let lines = diagnosis.outline().into_iter();
+        diagnosis.text =
+            Vec::from_iter(lines.map(|(depth, text)| "  ".repeat(depth) + &text)).join("\n");
+        diagnosis
+    }
+
     /// Returns the source lines that the facts are about.
     pub fn lines(&self) -> impl Iterator<Item = &SourceLine> {
         let of_operands = self.operands.iter().flat_map(|operand| &operand.facts);
@@ -163,6 +199,7 @@ impl Role {
             Self::Size => "block's size",
             Self::Bound => "bound",
             Self::Divisor => "divisor",
+            Self::Step => "step",
             Self::Value => "value",
         }
     }

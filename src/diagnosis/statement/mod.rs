@@ -1,7 +1,8 @@
 //! Says what went wrong in a run that was recorded with its values.
 //!
 //! A failure is a broken relation between a few values, such as an index and a size. `access`,
-//! `checks` and `recursion` find that relation for each kind of crash, and `history` then follows
+//! `checks` and `recursion` find that relation for each kind of crash, and `hang`, `memory`,
+//! `leak` and `result` for the other failures. `history` then follows
 //! each value separately to where it was born. Every sentence is a fact of the recorded run: what
 //! the trace does not show is left out, and never guessed.
 
@@ -10,21 +11,27 @@ mod arithmetic;
 mod checks;
 mod comparison;
 mod facts;
+mod hang;
 mod history;
 mod last_test;
+mod leak;
 mod lineage;
+mod memory;
 mod object;
 mod origin;
 mod overrun;
 mod pointer;
 mod pool;
+mod race;
 mod recursion;
+mod result;
 mod target;
 mod terms;
 
 use std::cell::OnceCell;
 
 pub use facts::{Access, Diagnosis, DiagnosisKind, Event, Fact, Operand, Role};
+pub use race::diagnose_race;
 
 use super::value_slice::call_stack;
 use crate::failure::{Crash, FailureKind, SanitizerRemarks};
@@ -43,15 +50,20 @@ pub enum Share {
     Receives,
     /// It frees the block, or calls what does, in a function that goes on to the fault.
     Releases,
-    /// It leaves a field unset, or one more frame of a recursion on the stack.
+    /// It leaves a field unset, a block without a pointer, or one more frame on the stack.
     Leaves,
 }
 
-/// Returns the diagnosis of a traced crash, if one can be made, and the instructions in it.
-pub fn diagnose(
-    trace: &Trace,
-    remarks: &SanitizerRemarks,
-) -> Option<(Diagnosis, Vec<(Address, Share)>)> {
+/// A diagnosis with the parts of the run that it is about.
+pub struct Findings {
+    pub diagnosis: Diagnosis,
+    pub involved: Vec<(Address, Share)>,
+    /// The nodes that are as much at fault as the one with which the trace ends.
+    pub culprits: Vec<Node>,
+}
+
+/// Returns the diagnosis of a traced failure, if one can be made.
+pub fn diagnose(trace: &Trace, remarks: &SanitizerRemarks) -> Option<Findings> {
     let mut examiner = Examiner {
         trace,
         history: trace.history()?,
@@ -62,19 +74,14 @@ pub fn diagnose(
         facts: Vec::new(),
         operands: Vec::new(),
         involved: Vec::new(),
+        culprits: Vec::new(),
     };
     let kind = examiner.examine()?;
-    let mut diagnosis = Diagnosis {
-        kind,
-        text: String::new(),
-        access: examiner.access,
-        facts: examiner.facts,
-        operands: examiner.operands,
-    };
-    let lines = diagnosis.outline().into_iter();
-    diagnosis.text =
-        Vec::from_iter(lines.map(|(depth, text)| "  ".repeat(depth) + &text)).join("\n");
-    Some((diagnosis, examiner.involved))
+    Some(Findings {
+        diagnosis: Diagnosis::new(kind, examiner.access, examiner.facts, examiner.operands),
+        involved: examiner.involved,
+        culprits: examiner.culprits,
+    })
 }
 
 /// A traced crash, and what has been found out about it so far.
@@ -89,6 +96,7 @@ struct Examiner<'t> {
     facts: Vec<Fact>,
     operands: Vec<Operand>,
     involved: Vec<(Address, Share)>,
+    culprits: Vec<Node>,
 }
 
 impl Examiner<'_> {
@@ -107,6 +115,11 @@ impl Examiner<'_> {
         let is_access =
             kind.is_memory_access() || kind.needs_address_sanitizer() || is_refused_call;
         match *kind {
+            FailureKind::Hang | FailureKind::Blocked => self.hang(),
+            FailureKind::MemoryLeak => self.leak(),
+            FailureKind::OverwritesInput => self.overwritten_input(),
+            _ if kind.is_out_of_memory() => self.excess_memory(),
+            _ if kind.is_wrong_result() => self.wrong_result(),
             FailureKind::UninitializedValue => self.uninitialised_value(),
             FailureKind::FPE => self.division(),
             _ if kind.is_bad_size() => self.bad_size(),
@@ -136,6 +149,11 @@ impl Examiner<'_> {
         })
     }
 
+    /// Returns what showed a failure that is no crash, as a clause such as "exits with status 3".
+    fn symptom(&self) -> &str {
+        self.remarks.symptom.as_deref().unwrap_or("fails")
+    }
+
     /// Returns ` at FILE:LINE` for a node, or nothing if it has no line.
     fn at(&self, node: Node) -> String {
         (self.line(node)).map_or(String::new(), |line| format!(" at {}", line.short_name()))
@@ -148,7 +166,7 @@ impl Examiner<'_> {
             // A block's size is seldom what is wrong, unless it was distorted.
             _ if role == Some(Role::Size) => None,
             Event::Read => Some(Share::Receives),
-            Event::Unwritten => Some(Share::Leaves),
+            Event::Unwritten | Event::Lost => Some(Share::Leaves),
             Event::Allocated | Event::Computed | Event::Decided | Event::Tested => Some(Share::Key),
             _ => Some(Share::Carries),
         };

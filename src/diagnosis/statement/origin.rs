@@ -135,7 +135,7 @@ impl Examiner<'_> {
     }
 
     /// Returns the name of the library function that `call` calls, as the source has it.
-    fn callee_name(&self, call: Node) -> String {
+    pub(super) fn callee_name(&self, call: Node) -> String {
         let symbol = self
             .trace
             .program

@@ -35,9 +35,11 @@ pub use process::plain::{PlainRun, leaks, quote_end, run_plain};
 pub use process::preload::shed_preloaded_allocator;
 pub use process::temporary::TemporaryFolder;
 pub use process::tool::{RunningTool, ToolEnd, run_logged};
+pub use process::watch::HANG_TIME;
 pub use runner::Runner;
 pub use seed::file_usage::FileUsage;
 pub use seed::labels::AddressLayout;
+pub use seed::no_crash::{CORE_FILE_ADVICE, is_core_file};
 pub use seed::reproduce::Reproduction;
 pub use seed::requirements::RunRequirements;
 pub use server::recording::Extremes;
@@ -54,12 +56,25 @@ pub const MAX_INPUT: usize = 16 << 20;
 pub enum Error {
     #[error(transparent)]
     Program(#[from] program::Error),
-    /// The input does not crash, which is exit status 3. The text says how the run ended and what
+    /// The input does not fail, which is exit status 3. The text says how the run ended and what
     /// to try.
     #[error("{0}")]
     NoCrash(String),
+    /// A rule of `--fail-if` cannot be applied. The text says why, and what to do.
+    #[error("{0}")]
+    Rule(String),
     #[error(
-        "the program is denied {0}, and then crashes. That crash is not explained, since it may \
+        "the program {0}. Only a crash can be explained under ptrace: link the program without \
+         -static, and leave out --engine ptrace"
+    )]
+    OnlyCrashes(String),
+    #[error(
+        "the program {0}, but under the probes it {1}. If it depends on time or chance, fix its \
+         clock, random seed or threads"
+    )]
+    FailureDiffers(String, String),
+    #[error(
+        "the program is denied {0}, and then fails. That is not explained, since it may \
          not happen outside rcabench's confinement"
     )]
     Denied(String),

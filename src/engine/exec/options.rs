@@ -8,7 +8,8 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::base::monitor::Monitor;
-use crate::program::SearchPaths;
+use crate::failure::Rule;
+use crate::program::{PathFilter, SearchPaths};
 
 /// A program with its arguments, in which `@@` stands for the input file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +20,15 @@ pub struct Command {
     pub env: Vec<(OsString, OsString)>,
     /// The input file's name, for programs that look at its extension. The default is `input`.
     pub input_name: Option<OsString>,
+    /// The rules by which a run fails, beside crashing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fail_if: Vec<Rule>,
+    /// Whether the program fails by itself, as a unit test does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_input: bool,
+    /// The limit on one run, unless the options set one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
 }
 
 /// The means by which runs are observed.
@@ -81,6 +91,8 @@ pub struct Options {
     pub suffix: Option<String>,
     /// The places in which to look for debug information and sources.
     pub lookup: SearchPaths,
+    /// The source files whose lines may be ranked.
+    pub ranked_paths: PathFilter,
     /// The handle that cancels the runs and takes their warnings and progress.
     pub monitor: Monitor,
 }
@@ -100,6 +112,7 @@ impl Default for Options {
             harness: Harness::default(),
             suffix: None,
             lookup: SearchPaths::default(),
+            ranked_paths: PathFilter::default(),
             monitor: Monitor::default(),
         }
     }

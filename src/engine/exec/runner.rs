@@ -191,9 +191,10 @@ impl Runner {
         self.subject.run_plain(input)
     }
 
-    /// Returns whether LeakSanitizer reports a leak at the end of a run of `input`.
-    pub fn leaks(&self, input: &[u8]) -> bool {
-        no_crash::leaks(&self.subject, input)
+    /// Returns a runner that also looks for leaks, if the program has LeakSanitizer.
+    pub fn watching_leaks(&self) -> Option<Self> {
+        let mut runners = self.watching_passing_inputs().into_iter();
+        runners.find(|runner| runner.subject.launcher().watch.leaks)
     }
 
     /// Returns a message that says why this `run` of `input` is no crash, and what to try.

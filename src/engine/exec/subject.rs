@@ -70,10 +70,18 @@ impl Subject {
     }
 
     /// Reads the program without confirming a crash. Until `confirm`, the crash is blank.
-    pub(super) fn read(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
+    pub(super) fn read(
+        command: Command,
+        mut seed: Vec<u8>,
+        options: Options,
+    ) -> Result<Self, Error> {
         let mut launcher = Launcher::new(&command, &options)?;
         let executable = Binary::read(&launcher.program, &options.lookup)?;
         launcher.configure_harness(&executable.elf);
+        if command.has_no_input {
+            seed = launcher.selected_tests()?;
+            launcher.take_no_input();
+        }
         let is_dynamic = executable.elf.has_interpreter;
         let usage = FileUsage::record(&launcher, &seed, is_dynamic)?;
         (launcher.shared_entries, launcher.used_entries) = (usage.safe_to_share(), usage.used);
@@ -83,6 +91,9 @@ impl Subject {
                 "the program is linked statically and takes no probes, so the slow ptrace engine is used",
             );
             launcher.options.engine = Engine::Ptrace;
+        }
+        if launcher.options.engine == Engine::Ptrace && !command.fail_if.is_empty() {
+            return Err(Error::OnlyCrashes("is judged by --fail-if".into()));
         }
         let program = Program::new(executable, &usage.libraries, &options.lookup)?;
         let trust = SnapshotTrust::new(options.monitor.clone());
@@ -165,7 +176,9 @@ impl Subject {
     /// Adopts the launch settings and the time limit under which the seed crashes, if there are
     /// any.
     pub(super) fn adapt_to_seed(&mut self) {
-        if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
+        if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm()
+            && confirmed.crash.kind.is_crash()
+        {
             self.launcher = confirmed.launcher;
             self.generous_timeout = self.generous_timeout.max(confirmed.generous_timeout);
         }
@@ -235,6 +248,19 @@ impl Subject {
         self.launcher.needed_variables()
     }
 
+    /// Returns the arguments that must come first for the program to fail as it does here.
+    pub fn needed_arguments(&self) -> impl Iterator<Item = OsString> {
+        let repeats = Some(self.launcher.watch.repeats).filter(|&repeats| repeats > 1);
+        repeats
+            .into_iter()
+            .map(|repeats| format!("-runs={repeats}").into())
+    }
+
+    /// Returns an input for each unit test of a program that takes no input of the user's.
+    pub fn unit_tests(&self) -> Result<Vec<Vec<u8>>, Error> {
+        self.launcher.all_tests()
+    }
+
     pub fn seed(&self) -> &[u8] {
         &self.seed
     }
@@ -291,10 +317,12 @@ impl Subject {
 
     /// Returns the program rewritten with `probes`, from the cache if possible.
     pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<LoadPlan>, Error> {
-        // Hold the lock while rewriting, so that the workers do not each make
-        // it.
+        let counts_rounds = self.launcher.watch.hang_after.is_some();
+        let is_wanted =
+            |plan: &&Arc<LoadPlan>| plan.probes == *probes && plan.counts_rounds == counts_rounds;
+        // Hold the lock while rewriting, so that the workers do not each make it.
         let mut plans = lock(&self.plans);
-        if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
+        if let Some(plan) = plans.iter().find(is_wanted) {
             return Ok(plan.clone());
         }
         // Plans are large. The one for coverage is kept because snapshots are checked against it.
@@ -306,7 +334,7 @@ impl Subject {
             Probes::Watch(_) => false,
             _ => shared,
         });
-        let plan = Arc::new(LoadPlan::new(&self.program, probes)?);
+        let plan = Arc::new(LoadPlan::new(&self.program, probes, counts_rounds)?);
         plans.push(plan.clone());
         Ok(plan)
     }

@@ -147,7 +147,8 @@ impl<'a> FlowReader<'a> {
         is_visited.is_some()
     }
 
-    fn skip_to_next_record(&mut self, visitor: &mut impl FlowVisitor<'a>) {
+    /// Visits the operations that have run since the last record, since they write none.
+    pub fn skip_to_next_record(&mut self, visitor: &mut impl FlowVisitor<'a>) {
         while self.visit_unrecorded(visitor) {}
     }
 

@@ -23,6 +23,8 @@ pub enum Hook {
     LongCopy,
     /// Records any other error that AddressSanitizer finds.
     Error,
+    /// Looks for the loop that a run does not leave, once it has spent its rounds.
+    Round,
     /// The first of the stand-ins for [`UNWINDER_FUNCTIONS`].
     Unwinder,
 }

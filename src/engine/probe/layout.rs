@@ -18,6 +18,8 @@ pub const PATH_HASH_OFFSET: usize = 16;
 pub const GUARD_OFFSET: usize = 24;
 /// The offset of a word in which a probe keeps an argument until the call has returned.
 pub const ARGUMENT_OFFSET: usize = 32;
+/// The offset of the number of rounds of loops and recursions that a run may still make.
+pub const ROUNDS_OFFSET: usize = 40;
 const HEADER_BYTES: usize = 64;
 
 /// The stream's size, which is small enough to be read back from the processor's cache.

@@ -28,7 +28,7 @@ pub use edge_map::EdgeMap;
 pub use flow::{Recorded, returns_string, undecorated};
 pub use flow_reader::{FlowReader, FlowVisitor, Operation, count_instructions};
 pub use force::{SWITCH_SIZE, SwitchSetting, Switches};
-pub use layout::{GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout};
+pub use layout::{GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, ROUNDS_OFFSET};
 pub use outputs::{InstructionOutput, outputs};
 pub use reach::covered_functions_and_callees;
 pub use record::extend_path_hash;

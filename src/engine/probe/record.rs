@@ -6,7 +6,7 @@ use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register, Rflags
 
 use super::assembler::{Assembler, RED_ZONE, RipTarget, SAVED_FLAGS, rip_relative, stack};
 use super::hooks::Hook;
-use super::layout::{CURSOR_OFFSET, LIMIT_OFFSET, PATH_HASH_OFFSET};
+use super::layout::{CURSOR_OFFSET, LIMIT_OFFSET, PATH_HASH_OFFSET, ROUNDS_OFFSET};
 use crate::program::{InstructionSummary, Operands, Registers, Site, SiteKind};
 
 /// MurmurHash2's multiplier. It and each term are `i32`, to fit an instruction's immediate.
@@ -54,6 +54,29 @@ pub fn hash(asm: &mut Assembler, live: Registers, counter: u32) {
         asm.emit_to(product, RipTarget::Data(PATH_HASH_OFFSET));
         emit!(asm, Add_rm64_imm32, hash, path_term(counter));
         emit!(asm, Mov_rm64_r64, rip_relative(), hash => RipTarget::Data(PATH_HASH_OFFSET));
+    });
+}
+
+/// Emits a probe that spends a round, and asks `harness/rounds.c` whether to trap once none is left.
+pub fn round(asm: &mut Assembler, live: Registers) {
+    /// The hook compares stack pointers, so each call of it is this far below the program's.
+    const HOOK_DEPTH: i64 = 4 * RED_ZONE;
+    let left = RipTarget::Data(ROUNDS_OFFSET);
+    asm.probe(live, Registers::NONE, |asm, []| {
+        let back = asm.label();
+        let overdrawn = asm.out_of_line(|asm| {
+            let distance = HOOK_DEPTH - asm.lowered();
+            asm.lower_stack(distance);
+            Hook::Round.call(asm);
+            asm.lower_stack(-distance);
+            emit!(asm, Cmp_rm64_imm8, rip_relative(), 0 => left);
+            asm.branch(ConditionCode::ne, back);
+            asm.bytes(&[0x0f, 0x0b]); // ud2
+            asm.jump(back);
+        });
+        emit!(asm, Dec_rm64, rip_relative() => left);
+        asm.branch(ConditionCode::s, overdrawn);
+        asm.bind(back);
     });
 }
 

@@ -20,8 +20,14 @@ pub struct Image {
     pub table: TranslationTable,
 }
 
-/// Returns an image for each of the program's modules.
-pub fn rewrite(program: &Program, probes: &Probes, layout: &ProbeLayout) -> Vec<Image> {
+/// Returns an image for each of the program's modules. With `counts_rounds`, a run that does not
+/// end can be stopped in its loop.
+pub fn rewrite(
+    program: &Program,
+    probes: &Probes,
+    layout: &ProbeLayout,
+    counts_rounds: bool,
+) -> Vec<Image> {
     let mut placer = Placer::new(program, probes, layout);
     let mut images = Vec::new();
     for module in program.modules() {
@@ -31,6 +37,7 @@ pub fn rewrite(program: &Program, probes: &Probes, layout: &ProbeLayout) -> Vec<
             reports: ReportStubs::default(),
             loader_calls: calls_to_loader(module),
             patches: Vec::new(),
+            counts_rounds,
         };
         images.push(rewriter.run(&mut placer, layout.size));
     }
@@ -44,6 +51,7 @@ struct Rewriter<'a> {
     reports: ReportStubs,
     loader_calls: BTreeSet<usize>,
     patches: Vec<Patch>,
+    counts_rounds: bool,
 }
 
 impl Rewriter<'_> {
@@ -84,6 +92,9 @@ impl Rewriter<'_> {
         let summary = &module.code[index];
         self.asm.bind(CodeLabel(index as u32));
         self.asm.stand_for(summary.address);
+        if self.counts_rounds && module.starts_round(index) {
+            super::record::round(&mut self.asm, module.live[index]);
+        }
         placer.before(&mut self.asm, module, index);
         let target = || match summary.target {
             Some(target) => RipTarget::Label(CodeLabel(target)),

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Condition, Evidence, Factors, LineRole};
+use crate::failure::FailureKind;
 use crate::program::{Address, Program, SourceLine};
 
 /// The limit on a line's reasons. A line has many instructions, whose reasons soon repeat.
@@ -29,6 +30,9 @@ pub struct Suspect {
     /// Whether an external method named only the function. `line` is then its first line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_function: bool,
+    /// Whether the line has changed since the revision of `--since`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changed: bool,
     /// Causal's factors. The score is the square root of their product, relative to rank 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub factors: Option<Factors>,
@@ -51,6 +55,7 @@ impl Suspect {
             condition: None,
             chain: Vec::new(),
             whole_function: false,
+            changed: false,
             factors: None,
             fields: Vec::new(),
             pictures: Vec::new(),
@@ -91,6 +96,15 @@ impl Ranking {
         let distinct = (lines.into_iter()).filter(|line| seen.insert((&line.file, line.line)));
         let suspect = |(line, rank)| Suspect::bare(SourceLine::clone(line), 1.0 / f64::from(rank));
         distinct.zip(1u32..).map(suspect).collect()
+    }
+
+    /// Adapts all sentences, which methods write about a crash, to a failure of this `kind`.
+    pub fn reword(&mut self, kind: &FailureKind) {
+        for suspect in self.suspects.iter_mut().filter(|_| !kind.is_crash()) {
+            let roles = suspect.chain.iter_mut().map(|step| &mut step.role);
+            (suspect.why.iter_mut().chain(roles))
+                .for_each(|sentence| *sentence = kind.reword(sentence));
+        }
     }
 
     /// Returns a copy with only what the metrics need.

@@ -204,7 +204,7 @@ impl<'a> ExecutionTask<'a> {
             program: program.to_owned(),
             args: args.collect(),
             env: env.into(),
-            input_name: None,
+            ..Default::default()
         }
     }
 

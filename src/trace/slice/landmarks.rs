@@ -91,7 +91,7 @@ pub fn is_null_fault(trace: &Trace) -> bool {
         && trace
             .outcome
             .crash()
-            .is_none_or(|crash| crash.handler().is_empty())
+            .is_none_or(|crash| crash.handler().is_empty() && crash.kind.is_crash())
         && trace.end.address.is_some_and(failure::is_null)
 }
 

@@ -34,6 +34,8 @@ pub enum SliceError {
     NoCrash,
     #[error("the crashing run is too slow to trace in this time")]
     TooSlow,
+    #[error("the order of threads is not recorded")]
+    Race,
     /// Not even the graph of the run's last part fits in memory.
     #[error("the crashing run computes too much to follow")]
     TooLong,
@@ -91,6 +93,9 @@ impl Trace {
     /// passes while the graph is built, only the end of the run is kept.
     pub fn of_seed(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
         let expected = subject.crash();
+        if expected.race.is_some() {
+            return Err(SliceError::Race);
+        }
         let recurses = expected.is_stack_overflow();
         let settings = if recurses {
             RECURSION_SETTINGS
@@ -114,11 +119,13 @@ impl Trace {
 }
 
 impl Slice {
-    /// Slices a trace backwards from its end.
-    pub fn new(trace: &Trace) -> Self {
+    /// Slices a trace backwards from its end, and from the `further` nodes that a diagnosis has
+    /// found to be at fault.
+    pub fn new(trace: &Trace, further: &[Node]) -> Self {
         let classes = Vec::from_iter(trace.instructions.iter().map(|facts| facts.class));
         let mut distances = Distances::new(&trace.graph, &classes);
         let landmarks = landmarks::start_search(trace, &mut distances);
+        further.iter().for_each(|&node| distances.start_at(node, 0));
         let nearest_by_part = distances.measure();
         let path = |nearest: &NearestInPart| {
             let chain = distances.chain(nearest);

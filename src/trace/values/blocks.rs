@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{BulkEffect, MemoryAccess, ValueHistory};
-use crate::trace::{Link, Node};
+use crate::trace::{Allocation, Link, Node};
 
 /// One event in the life of a heap block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct BlockLife {
     pub events: Vec<(Node, BlockEventKind)>,
 }
 
-impl ValueHistory<'_> {
+impl<'t> ValueHistory<'t> {
     /// Returns the life of the latest block that was allocated at `address` before
     /// `moment`. An address just past the end of a block counts as that block's.
     pub fn block_life(self, address: u64, moment: Node) -> Option<BlockLife> {
@@ -99,6 +99,31 @@ impl ValueHistory<'_> {
         }
         events.sort_by_key(|&(node, _)| node);
         Some(BlockLife { bytes, events })
+    }
+
+    /// Returns the node that ends the life of the pointer which `store` has put in `bytes`: the next
+    /// write there, or the call that frees the block around them.
+    pub fn end_of_stored_value(self, store: Node, bytes: Range<u64>) -> Option<Node> {
+        let is_overwrite = |access: &MemoryAccess| {
+            self.is_write(access) && access.bulk != Some(BulkEffect::PassPointer)
+        };
+        let blocks = self.trace.heap.allocations.iter();
+        let holder = blocks
+            .rev()
+            .find(|block| block.allocated <= store && block.bytes.contains(&bytes.start));
+        let freed = holder
+            .and_then(|block| block.freed)
+            .filter(|&freed| freed > store);
+        let overwrite = self
+            .accesses(bytes, store + 1..freed.unwrap_or(self.end()))
+            .find(is_overwrite);
+        overwrite.map(|access| access.node).or(freed)
+    }
+
+    /// Returns the blocks that were still allocated when the run ended.
+    pub fn live_blocks(self) -> impl Iterator<Item = &'t Allocation> {
+        (self.trace.heap.allocations.iter())
+            .filter(|block| block.freed.is_none() && block.allocated != 0)
     }
 
     /// Returns whether an address or an argument of `node` is made from the result of `call`.

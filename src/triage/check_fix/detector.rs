@@ -32,6 +32,8 @@ pub enum Detector {
     Library,
     /// A trap instruction, as `-fsanitize-trap` and libc++'s hardening emit.
     Trap,
+    Leak,
+    Thread,
 }
 
 impl Detector {
@@ -47,6 +49,9 @@ impl Detector {
             "__asan_handle_no_return" => return None,
             _ if name.starts_with("__asan_") => Self::Address,
             _ if name.starts_with("__msan_warning") => Self::Memory,
+            _ if name.starts_with("__tsan_read") || name.starts_with("__tsan_write") => {
+                Self::Thread
+            }
             _ if name.starts_with("__") && name.ends_with("_chk") => Self::Fortify,
             _ if LIBRARY_FUNCTIONS.split(' ').any(|part| name.contains(part)) => Self::Library,
             _ => return None,
@@ -66,6 +71,8 @@ impl Detector {
             FailureKind::AssertionFailure => Some(Self::Assertion),
             FailureKind::StackSmashing => Some(Self::StackProtector),
             FailureKind::UninitializedValue => Some(Self::Memory),
+            FailureKind::MemoryLeak => Some(Self::Leak),
+            FailureKind::DataRace => Some(Self::Thread),
             _ if kind.is_trap() => Some(Self::Trap),
             _ if kind.needs_address_sanitizer() => Some(Self::Address),
             _ => Some(Self::Undefined(kind.ubsan_check()?.to_owned())),
@@ -94,6 +101,8 @@ impl Detector {
         match self {
             Self::Address => ("AddressSanitizer", "with -fsanitize=address"),
             Self::Memory => ("MemorySanitizer", "with -fsanitize=memory"),
+            Self::Leak => ("LeakSanitizer", "with -fsanitize=address"),
+            Self::Thread => ("ThreadSanitizer", "with -fsanitize=thread"),
             Self::Undefined(_) => (
                 "that check of UndefinedBehaviorSanitizer",
                 "with the -fsanitize flags of the build that crashed",
@@ -231,6 +240,7 @@ impl DetectorSearch<'_> {
             Detector::Assertion => is_in_file || has_none_left(),
             Detector::Undefined(_) | Detector::Library | Detector::Trap => is_anywhere || is_edited,
             Detector::StackProtector | Detector::Fortify => is_anywhere,
+            Detector::Leak | Detector::Thread => true,
         };
         (!is_present).then(|| file.map_or("this build", file_name).to_owned())
     }
@@ -260,6 +270,8 @@ impl DetectorSearch<'_> {
         match detector {
             Detector::Address => has("__asan_init"),
             Detector::Memory => has("__msan_init"),
+            Detector::Leak => has("__asan_init") || has("__lsan_init"),
+            Detector::Thread => has("__tsan_init"),
             Detector::Undefined(_) => {
                 let libraries = elves().filter_map(|elf| elf.section(".dynstr"));
                 let mut names = libraries.flat_map(|strings| strings.split(|&byte| byte == 0));

@@ -11,6 +11,7 @@ mod evidence;
 mod explore;
 mod flags;
 pub mod history;
+pub mod leaks;
 mod matching;
 pub mod old_build;
 mod outline;
@@ -128,6 +129,12 @@ impl FixCheck {
             ..Self::default()
         };
         check.classify(&replay, |crash, input| is_analysed(crash, Some(input)));
+        for leak in leaks::find_new(&replay, deadline.share(0.2))? {
+            match history.inputs[leak.inputs[0]].role.used_to_crash() {
+                true => check.still_crashing.push(leak),
+                false => check.regressions.push(leak),
+            }
+        }
         // Changed inputs are run again afterwards, which needs time too.
         let has_changes = !check.changes.all.is_empty();
         let exploring = deadline.share(if has_changes { 0.85 } else { 0.97 });
@@ -135,6 +142,10 @@ impl FixCheck {
         for found in &mut check.found {
             found.is_analysed = is_analysed(&found.crash, None);
         }
+        // Some mutant hangs, leaks or is refused in any build, which says nothing about the repair.
+        check.found.retain(|found| {
+            found.is_analysed || found.crash.kind.is_crash() || found.crash.race.is_some()
+        });
         replay.set_deadline(deadline);
         (check.changes).drop_nondeterministic(&replay, deadline.share(0.7))?;
 

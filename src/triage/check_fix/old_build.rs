@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::history::{History, InputRole};
+use super::leaks::LeakRecord;
 use super::record::CoverageRecord;
 use super::replay::repeats;
 use crate::base::pool::Deadline;
@@ -46,9 +47,10 @@ pub fn record(
             }
             _ => None,
         };
+        let leaks = LeakRecord::new(subject, &passing, deadline.share(0.2))?;
         let results = RecordedBehaviour::run_all(subject, &passing, deadline)?;
         let behaviour = &mut history.analyses[number].behaviour;
-        behaviour.inputs = results;
+        (behaviour.inputs, behaviour.leaks) = (results, leaks);
         if coverage.is_some() {
             behaviour.coverage = coverage;
             history.add_neighbours(number, Path::new(""));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::base::pool::{Deadline, Pool};
-use crate::engine::exec::{Error, Executor, Runner};
+use crate::engine::exec::{Error, Executor, HANG_TIME, Runner};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::triage::findings::{Finding, FindingKind};
@@ -14,8 +14,6 @@ use crate::triage::timeout::{MIN_TIMEOUT, SlowestRun, brief_timeout};
 /// The upper bound on a first try's timeout and the lower on a retry's, unless the program is slow.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(20);
-/// A run that times out sooner than this may only have been slow.
-const HANG_TIME: Duration = Duration::from_secs(4);
 const SKETCH_WORDS: usize = 128;
 
 /// The edges that a run took, hashed into a fixed-size bitmap.
@@ -58,8 +56,6 @@ pub struct FindingRun {
     pub took: Duration,
     /// The index of the runner that made the run.
     pub config: usize,
-    /// Whether it is known to pass with a leak.
-    pub leaks: bool,
     /// The reason why the outcome does not count, if our sandbox may have caused it.
     pub skip_reason: Option<String>,
 }
@@ -168,7 +164,6 @@ fn run(
             is_unreliable: false,
             took,
             config: 0,
-            leaks: false,
             skip_reason: None,
         }))
     };

@@ -8,6 +8,7 @@
 mod batch;
 mod crashing;
 mod labelling;
+mod other_failures;
 mod passing;
 
 use std::cmp::Reverse;
@@ -67,7 +68,7 @@ impl ReproducedFindings {
         all.try_with_files(deadline.share(0.2))?;
         all.try_other_settings(deadline.share(0.4))?;
         all.retry_passing(deadline.share(0.6))?;
-        all.find_leaks(deadline.share(0.3));
+        all.find_other_failures(deadline.share(0.7))?;
         all.skip_denied_by_sandbox(deadline.share(0.5));
         Ok(all)
     }

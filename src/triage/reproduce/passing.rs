@@ -1,5 +1,5 @@
 //! Tries to make the findings that pass crash after all: with another extension, more files, other
-//! settings or more attempts. Any that still pass are checked for leaks and sandbox denials.
+//! settings or more attempts. Any that still pass are checked for sandbox denials.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -143,18 +143,10 @@ impl ReproducedFindings {
         Ok(())
     }
 
-    pub(super) fn find_leaks(&mut self, deadline: Deadline<'_>) {
-        let passing = self.select(|kind, run| kind == Crash && run.passed());
-        let leaks = |&index: &usize| Some(self.runner_of(index).leaks(&self.read(index)?));
-        for (&index, leaks) in self.in_parallel("Looking for leaks", &passing, deadline, leaks) {
-            self.update(&[index], |run| run.leaks = leaks);
-        }
-    }
-
     /// Skips the passing findings to which the sandbox denies a call, since they might have crashed
     /// had it succeeded. One finding is checked on behalf of all with the same coverage.
     pub(super) fn skip_denied_by_sandbox(&mut self, deadline: Deadline<'_>) {
-        let passing = self.select(|kind, run| kind == Crash && run.passed() && !run.leaks);
+        let passing = self.select(|kind, run| kind == Crash && run.passed());
         let key = |&index: &usize| (self.runs[index].as_ref()).map(|run| (run.config, &run.sketch));
         let batches = Vec::from_iter(group_by(passing, key).into_values());
         let denials = |batch: &Vec<usize>| self.denials(batch[0]);

@@ -197,6 +197,7 @@ impl TargetDraft {
                 program: self.program.clone(),
                 args: self.args.clone(),
                 input_name: manifest::input_name_like(&self.crash),
+                ..Default::default()
             },
             seeds: Default::default(),
             reintroduce: Vec::new(),

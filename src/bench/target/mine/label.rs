@@ -67,7 +67,7 @@ impl MinedLabel {
         } else if functions > MAX_FUNCTIONS {
             doubts.push(format!("the accepted lines lie in {functions} functions, so the fix may do more than end this crash"));
         }
-        if crashes_nearby(subject, fixed)? {
+        if subject.crash().kind.is_crash() && crashes_nearby(subject, fixed)? {
             doubts.push(
                 "with the fix, an input one edit away still crashes the same way in the same \
                  function, so the fix may only hide the bug"

@@ -29,6 +29,7 @@ use crate::base::disk::{IoContext, WorkFolder};
 use crate::base::monitor::Verbosity;
 use crate::console;
 use crate::engine::exec::Options;
+use crate::failure::Rule;
 use crate::methods::external::BuildVariables;
 use git::Repository;
 use pattern::PathPatterns;
@@ -67,6 +68,8 @@ pub struct MiningJob {
     /// The program's path, relative to the source.
     pub program: PathBuf,
     pub args: Vec<String>,
+    /// The rules by which a wrong result becomes a target too.
+    pub rules: Vec<Rule>,
     pub options: Options,
 }
 
@@ -176,7 +179,10 @@ impl MiningJob {
             &self.leave_out,
             &self.include,
         );
-        key.add(format!("{:?}", (&self.program, &self.args, limits, files)));
+        key.add(format!(
+            "{:?}",
+            (&self.program, &self.args, limits, files, &self.rules)
+        ));
         Ok(key.finish())
     }
 }

@@ -25,7 +25,7 @@ static ASSERTION: LazyLock<Regex> = LazyLock::new(|| compile_regex(r"(?i-u)\b\w*
 
 /// What a fix does for its inputs.
 pub enum Proof<'a> {
-    /// These inputs crash before the fix, and pass after it.
+    /// These inputs crash or break a rule before the fix, and pass after it.
     Crashes(Vec<&'a RegressionInput>),
     Other(OtherFailure, &'a RegressionInput),
     /// The reason, and how the first input ends before the fix.
@@ -74,7 +74,10 @@ impl BuildPair<'_> {
         }
         let (mut crashes, mut others) = (Vec::new(), Vec::new());
         for pair in &cured {
-            match pair.before.outcome.crash().is_some() && !self.fails_own_assertion(pair)? {
+            let has_rules = !self.before.fail_if.is_empty();
+            match pair.before.outcome.crash().is_some()
+                && (has_rules || !self.fails_own_assertion(pair)?)
+            {
                 true => crashes.push(pair.input),
                 false => others.push(pair),
             }
@@ -150,7 +153,7 @@ pub fn for_input(program: &Command, input: &RegressionInput) -> Command {
 fn describe_ending(run: &PlainRun) -> String {
     let ending = match &run.outcome {
         Outcome::Pass(status) => format!("exits with status {status}"),
-        Outcome::Crash(crash) => format!("crashes with {}", crash.kind),
+        Outcome::Crash(crash) => format!("fails with {}", crash.kind),
         Outcome::Timeout => "does not end".to_owned(),
         Outcome::OutOfMemory => "runs out of memory".to_owned(),
         Outcome::Lost => "is killed".to_owned(),

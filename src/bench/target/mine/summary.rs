@@ -6,6 +6,7 @@ use std::fmt::Write;
 use super::candidate::Shortlist;
 use super::ledger::{Ledger, LedgerEntry, MiningResult, Rejection};
 use super::{Miner, short_id};
+use crate::failure::FailureKind;
 
 impl MiningResult {
     /// Says in a few words what became of a commit.
@@ -25,7 +26,7 @@ impl Miner<'_> {
         for (commit, reason) in &shortlist.rejected {
             reasons.entry(*reason).or_default().push((commit, None));
         }
-        let mut untried = 0;
+        let (mut failures, mut untried) = (Vec::new(), 0);
         for candidate in &shortlist.candidates {
             let commit = candidate.commit.as_str();
             let is_current = |entry: &&LedgerEntry| match &entry.result {
@@ -45,7 +46,13 @@ impl Miner<'_> {
                     crash,
                     doubts: own,
                 } => {
-                    crashes.push(format!("{target}  {crash}"));
+                    let kind = FailureKind::from_name(crash.split(' ').next().unwrap_or_default());
+                    let list = if kind.is_crash() {
+                        &mut crashes
+                    } else {
+                        &mut failures
+                    };
+                    list.push(format!("{target}  {crash}"));
                     doubts
                         .extend((!own.is_empty()).then(|| format!("{target}  {}", own.join("; "))));
                 }
@@ -81,6 +88,15 @@ impl Miner<'_> {
             ),
             &crashes,
         );
+        if !failures.is_empty() {
+            section(
+                format!(
+                    "Other failures confirmed, as targets too: {}",
+                    failures.len()
+                ),
+                &failures,
+            );
+        }
         if !doubts.is_empty() {
             section(
                 format!(
@@ -93,7 +109,9 @@ impl Miner<'_> {
         if !others.is_empty() {
             let count = others.len();
             section(
-                format!("Other failures, with their inputs in {records}/inputs: {count}"),
+                format!(
+                    "Wrong results, which need --fail-if to become targets, with their inputs in {records}/inputs: {count}"
+                ),
                 &others,
             );
         }
@@ -116,7 +134,7 @@ impl Miner<'_> {
         }
         for (reason, commits) in &reasons {
             // How an input ended is of interest only if the command line may be wrong.
-            let is_shown = crashes.is_empty()
+            let is_shown = crashes.is_empty() && failures.is_empty()
                 || *reason < Rejection::NoFailure
                 || *reason == Rejection::CannotAnalyse;
             if let (&(commit, Some(detail)), true) = (&commits[0], is_shown) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::candidate::Candidate;
 use super::inputs::{self, RegressionInput};
 use super::label::MinedLabel;
-use super::ledger::{MiningResult, Rejection};
+use super::ledger::{MiningResult, OtherFailure, Rejection};
 use super::proof::{BuildPair, Proof, for_input};
 use super::{Miner, STORE, short_id};
 use crate::base::disk;
@@ -16,9 +16,10 @@ use crate::bench::target::manifest::{
 };
 use crate::bench::target::native::{BuildVariant, NativeBuild};
 use crate::bench::target::store::StoredSource;
-use crate::bench::target::{Bug, BuildOptions, DEFAULT_SEED, Error, check, folder};
+use crate::bench::target::{Bug, BuildOptions, DEFAULT_SEED, Error, check, comparing_with, folder};
 use crate::console;
 use crate::engine::exec::{self, Subject};
+use crate::failure::FailureKind;
 
 /// The most crashing inputs of one commit that are analysed, in search of one that runs the fix.
 const MAX_ANALYSES: usize = 3;
@@ -68,6 +69,8 @@ impl<'a> CandidateTrial<'a> {
                 program: miner.job.program.clone(),
                 args: miner.job.args.clone(),
                 input_name: None,
+                fail_if: miner.job.rules.clone(),
+                timeout_ms: None,
             },
             seeds: Default::default(),
             reintroduce: Vec::new(),
@@ -117,10 +120,13 @@ impl<'a> CandidateTrial<'a> {
             Err(error) => return reject_build(error, Rejection::BuildFails),
             Ok(build) => build,
         };
-        let after = match recipe.build(&id, BuildVariant::Repaired, &options) {
+        let mut after = match recipe.build(&id, BuildVariant::Repaired, &options) {
             Err(error) => return reject_build(error, Rejection::FixDoesNotBuild),
             Ok(build) => build,
         };
+        let repaired = after.command.program.clone();
+        before.command = comparing_with(before.command.clone(), &repaired);
+        after.command = comparing_with(after.command.clone(), &repaired);
         match self.judge(&inputs, &mut before, &after.command) {
             Err(Error::Exec(error)) if is_about_the_program(&error) => Ok(MiningResult::Rejected {
                 reason: Rejection::CannotAnalyse,
@@ -146,6 +152,10 @@ impl<'a> CandidateTrial<'a> {
             _ if console::is_interrupted() => return Err(Error::Interrupted),
             Proof::Crashes(crashes) => crashes,
             Proof::Nothing(reason, detail) => return Ok(MiningResult::Rejected { reason, detail }),
+            Proof::Other(
+                OtherFailure::Hang | OtherFailure::Leak | OtherFailure::OutOfMemory,
+                failing,
+            ) => vec![failing],
             Proof::Other(failure, failing) => {
                 let suffix = failing.path.extension().unwrap_or_default();
                 let input = Path::new("inputs")
@@ -173,6 +183,11 @@ impl<'a> CandidateTrial<'a> {
             }
             self.manifest.bug.kind = subject.crash().kind.to_string();
             self.manifest.run.input_name = manifest::input_name_like(&seed.path);
+            if subject.crash().kind.is_runaway() && subject.crash().kind != FailureKind::OutOfMemory
+            {
+                self.manifest.run.timeout_ms =
+                    options.timeout.map(|limit| limit.as_millis() as u32);
+            }
             self.manifest.root_cause.lines = label.lines;
             self.manifest.root_cause.doubts = label.doubts.clone();
             before.keep()?;

@@ -51,7 +51,9 @@ impl<'a> ProbeBackend<'a> {
             probes,
             Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
         );
-        let is_trusted = wants_snapshots(subject) && !subject.trust().are_late_snapshots_rejected();
+        let is_trusted = wants_snapshots(subject)
+            && subject.launcher().watches_only_crashes()
+            && !subject.trust().are_late_snapshots_rejected();
         let late = (suits_late && is_trusted).then(|| subject.late_snapshot_point());
         let plan = subject.plan(probes)?;
         let late = late.flatten().and_then(|point| {
@@ -212,7 +214,7 @@ fn wants_snapshots(subject: &Subject) -> bool {
         ExecutorKind::Auto => !subject.seed_profile().is_nondeterministic,
         kind => kind == ExecutorKind::Snapshot,
     };
-    wanted && subject.trust().fork_reason().is_none()
+    wanted && !subject.launcher().needs_fork_server() && subject.trust().fork_reason().is_none()
 }
 
 /// Starts a server at the input's first use. Random choices made before that point are fixed for

@@ -27,6 +27,11 @@ pub const USUAL_STACK: u64 = 8 << 20;
 /// The limit on descriptors is raised to this, since the runtime uses numbers in the hundreds.
 const MIN_FD_LIMIT: u64 = 1024;
 
+/// Returns the size that a file of the program's cannot pass.
+pub fn max_file_bytes() -> u64 {
+    getrlimit(Resource::RLIMIT_FSIZE).map_or(MAX_FILE_BYTES, |(_, hard)| hard.min(MAX_FILE_BYTES))
+}
+
 /// The settings in which one child differs from another.
 #[derive(Default)]
 pub struct ChildSetup {

@@ -14,6 +14,8 @@ use nix::libc;
 use super::confine::{ChildSetup, Cleanup, confine, reap_own_children};
 use super::sanitizers::{SanitizerOptions, SanitizerTuning, SignalOwner, VARIABLES};
 use super::scratch::Scratch;
+use super::unit_tests::TestFramework;
+use super::watch::{Cutoff, Watch};
 use super::{harness, libtool, preload};
 use crate::engine::exec::{Command, Context, Error, Harness, Options};
 use crate::program::Elf;
@@ -27,6 +29,10 @@ pub struct Launcher {
     pub options: Options,
     pub tuning: SanitizerTuning,
     pub survived_fault: SurvivedFault,
+    pub watch: Watch,
+    pub cutoff: Cutoff,
+    pub has_thread_sanitizer: bool,
+    pub test_framework: Option<TestFramework>,
     /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
     pub stops_panics: bool,
     /// Whether memory is as it is outside rcabench: ASLR stays on, and a sanitizer records
@@ -89,6 +95,10 @@ impl Launcher {
             options: options.clone(),
             tuning: SanitizerTuning::default(),
             survived_fault: SurvivedFault::Ignored,
+            watch: Watch::default(),
+            cutoff: Cutoff::default(),
+            has_thread_sanitizer: false,
+            test_framework: None,
             stops_panics: true,
             random_addresses: false,
             keeps_stack_limit: false,
@@ -100,6 +110,7 @@ impl Launcher {
             hidden_variables: Vec::new(),
             argument_entries,
         };
+        launcher.options.timeout = options.timeout.or(launcher.command.timeout);
         if let Some((program, mut folders)) = libtool::unwrap(&launcher.program)? {
             launcher.program = program;
             folders.push(launcher.variable("LD_LIBRARY_PATH").unwrap_or_default());
@@ -111,6 +122,8 @@ impl Launcher {
     /// Decides the kind of harness, and adds the arguments that it needs.
     pub fn configure_harness(&mut self, elf: &Elf) {
         self.options.harness = self.options.harness.resolve(elf);
+        self.has_thread_sanitizer = elf.has_symbol("__tsan_init");
+        self.test_framework = TestFramework::detect(elf);
         if self.options.harness == Harness::Libfuzzer {
             // Without a file argument, libFuzzer would start fuzzing.
             if !self.command.args.iter().any(|argument| has_mark(argument)) {
@@ -211,6 +224,8 @@ impl Launcher {
         let sanitizers = SanitizerOptions {
             tuning: self.tuning,
             signals,
+            finds_leaks: self.watch.leaks,
+            reads_stacks: signals == SignalOwner::Engine && self.needs_fork_server(),
             memory_limit_mb: self.options.memory_limit_mb,
             records_allocations: self.random_addresses,
             report_prefix: &scratch.report_prefix(),
@@ -315,6 +330,7 @@ impl Command {
             .iter()
             .chain(self.env.iter().map(|(_, value)| value));
         match (harness, marked.any(|word| has_mark(word))) {
+            _ if self.has_no_input => {}
             (Harness::Libfuzzer, false) => words.push(quote(input.as_os_str())),
             (Harness::Afl, _) | (_, false) => {
                 words.extend(["<".to_owned(), quote(input.as_os_str())])

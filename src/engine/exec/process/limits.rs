@@ -26,7 +26,28 @@ pub struct RunLimits<'a> {
     pub time: Duration,
     pub memory_mb: u64,
     pub deadline: Option<Instant>,
+    /// How long a run under a server may sleep without a break, if that has a limit of its own.
+    pub max_idle: Option<Duration>,
     monitor: &'a Monitor,
+}
+
+/// Measures for how long a process has been asleep, by looking at it now and then.
+#[derive(Default)]
+pub struct IdleClock(Option<(Duration, Instant)>);
+
+impl IdleClock {
+    pub fn read(&mut self, process: Option<Pid>) -> Duration {
+        let (used, status) = (cpu_time(process), process.and_then(ProcessStatus::read));
+        let is_asleep = status.is_some_and(|status| !status.is_runnable);
+        self.0.take_if(|(before, _)| *before != used || !is_asleep);
+        self.0.get_or_insert((used, Instant::now())).1.elapsed()
+    }
+}
+
+fn cpu_time(process: Option<Pid>) -> Duration {
+    process
+        .and_then(|id| clock_getcpuclockid(id).and_then(clock_gettime).ok())
+        .map_or(Duration::ZERO, Duration::from)
 }
 
 impl<'a> RunLimits<'a> {
@@ -35,7 +56,19 @@ impl<'a> RunLimits<'a> {
             time,
             memory_mb: options.memory_limit_mb,
             deadline: options.deadline,
+            max_idle: None,
             monitor: &options.monitor,
+        }
+    }
+
+    /// Returns limits that end a wait after `time` on the clock.
+    pub fn with_time(self, time: Duration) -> Self {
+        let deadline = Some(Instant::now() + time);
+        Self {
+            time,
+            deadline,
+            max_idle: None,
+            ..self
         }
     }
 
@@ -48,10 +81,11 @@ impl<'a> RunLimits<'a> {
         elapsed: Duration,
         cpu_time_at_start: Duration,
     ) -> Option<Outcome> {
-        let cpu_time = process
-            .and_then(|id| clock_getcpuclockid(id).and_then(clock_gettime).ok())
-            .map_or(Duration::ZERO, Duration::from);
-        if cpu_time.saturating_sub(cpu_time_at_start).min(elapsed) >= self.time {
+        if cpu_time(process)
+            .saturating_sub(cpu_time_at_start)
+            .min(elapsed)
+            >= self.time
+        {
             return Some(Outcome::Timeout);
         }
         let status = process.and_then(ProcessStatus::read);

@@ -52,6 +52,13 @@ impl Capture {
         copy.context("capture the program's output")
     }
 
+    /// Returns all the output, and not only its end.
+    pub fn read_whole(&self) -> Result<Vec<u8>, Error> {
+        let (mut file, mut bytes) = (&self.0, Vec::new());
+        let read = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
+        read.map(|_| bytes).context("read the program's output")
+    }
+
     pub fn read(&self) -> Result<Vec<u8>, Error> {
         read_end(&self.0).context("read the program's output")
     }

@@ -1,8 +1,10 @@
 //! Runs the untouched program. Such a plain run is the truth that every executor must agree with.
 
+use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use std::{env, process};
 
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
@@ -12,6 +14,7 @@ use super::launch::Launcher;
 use super::limits::{RunLimits, await_end};
 use super::memory_file::Capture;
 use super::reaper;
+use super::rules::{Ending, Judge, Verdict};
 use super::sanitizers::SignalOwner;
 use super::scratch::Scratch;
 use crate::engine::exec::{Command, Context, Error, Options};
@@ -20,10 +23,13 @@ use crate::failure::{FailureKind, Outcome, SanitizerReport};
 /// The time limit of a run when the user sets none and there is no seed's time to fit one to.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The time that a plain run gets for starting, beyond the limit on a run.
+const START_UP_TIME: Duration = Duration::from_secs(1);
 /// The exit status of a Rust program whose main thread panics.
 const PANIC_STATUS: i32 = 101;
 
 /// A run of the untouched binary, with its limits and confinement but nothing of ours inside.
+#[derive(Clone)]
 pub struct PlainRun {
     /// How the run ended. A crash has its kind, but no place.
     pub outcome: Outcome,
@@ -35,6 +41,10 @@ pub struct PlainRun {
     /// The path of the program and the folder that it ran in, which its output may mention.
     pub program: PathBuf,
     pub folder: PathBuf,
+    /// For a failure that is no crash, a clause on what showed it.
+    pub symptom: Option<String>,
+    /// Whether it was killed for writing too large a file, which counts as running out of memory.
+    pub has_filled_file: bool,
 }
 
 /// Runs any program once, untouched, whether or not it crashes.
@@ -50,7 +60,7 @@ pub fn leaks(command: &Command, input: &[u8], options: &Options) -> Result<bool,
 impl Launcher {
     /// Returns whether LeakSanitizer reports a leak at the end of a run of `input`.
     pub fn leaks(&self, input: &[u8]) -> bool {
-        let launcher = self.with(|launcher| launcher.tuning.finds_leaks = true);
+        let launcher = self.with(|launcher| launcher.watch.leaks = true);
         let run = launcher.run_plain(input);
         run.is_ok_and(|run| run.report() == Some(SanitizerReport::Leak))
     }
@@ -66,32 +76,96 @@ impl Launcher {
     }
 }
 
+/// Runs the program once and keeps all its standard output, and not only the end.
+pub(super) fn run_for_output(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {
+    let (mut run, captures) = launch(launcher, &launcher.scratch(input)?, |_| {})?;
+    run.stdout = captures[0].read_whole()?;
+    Ok(run)
+}
+
+/// Runs a script of the user's in their working folder, with `stdin` as its standard input.
+pub(super) fn run_script(
+    launcher: &Launcher,
+    input: &[u8],
+    stdin: File,
+) -> Result<PlainRun, Error> {
+    let here = env::current_dir().context("find the working folder")?;
+    let adjust = |command: &mut process::Command| {
+        command.stdin(stdin).current_dir(here);
+    };
+    Ok(launch(launcher, &launcher.scratch(input)?, adjust)?.0)
+}
+
 /// Runs the program once in an existing `scratch` folder, with further environment `variables`.
 pub fn run_in(
     launcher: &Launcher,
     scratch: &Scratch,
     variables: &[(&str, &str)],
 ) -> Result<PlainRun, Error> {
-    let (stdout, stderr) = (Capture::new()?, Capture::new()?);
+    let input = (!launcher.command.fail_if.is_empty()).then(|| fs::read(scratch.input_path()));
+    let (mut run, [stdout, stderr]) = launch(launcher, scratch, |command| {
+        command.envs(variables.iter().copied());
+    })?;
+    if let Some((kind, symptom)) = run.watched_failure(launcher) {
+        (run.outcome, run.symptom) = (Outcome::unplaced(kind), Some(symptom));
+    } else if let (&Outcome::Pass(status), Some(input)) = (&run.outcome, input) {
+        let ending = Ending {
+            status,
+            output: &[stdout.read_whole()?, stderr.read_whole()?],
+            folder: scratch.path(),
+            input: &input.context("read the input file")?,
+        };
+        match Judge::new(launcher).judge(&ending)? {
+            Verdict::Kept => {}
+            Verdict::Unknown => {
+                run.outcome = Outcome::Timeout;
+                run.symptom = Some(
+                    "gets no verdict from its rule, whose program crashes or does not end".into(),
+                );
+            }
+            Verdict::Broken(breach) => {
+                (run.outcome, run.symptom) = (Outcome::unplaced(breach.kind), Some(breach.symptom));
+            }
+        }
+    }
+    Ok(run)
+}
+
+/// Makes a run in which only a crash is a failure, and returns it with its two streams of output.
+fn launch(
+    launcher: &Launcher,
+    scratch: &Scratch,
+    adjust: impl FnOnce(&mut process::Command),
+) -> Result<(PlainRun, [Capture; 2]), Error> {
+    let captures = [Capture::new()?, Capture::new()?];
     let mut command = launcher.command(scratch, SignalOwner::Sanitizer)?;
-    command
-        .envs(variables.iter().copied())
-        .stdout(stdout.stdio()?)
-        .stderr(stderr.stdio()?);
+    adjust(
+        command
+            .stdout(captures[0].stdio()?)
+            .stderr(captures[1].stdio()?),
+    );
     let start = Instant::now();
     let mut child = launcher.spawn(command, scratch, Cleanup::Reaper.into())?;
     let id = reaper::id_of(&child);
     // `--timeout` does not cover the program's start-up, which a plain run includes.
-    let time =
-        (launcher.options.timeout).map_or(DEFAULT_TIMEOUT, |limit| limit + Duration::from_secs(1));
-    let ((), stopped) = RunLimits::new(time, &launcher.options).enforce(
+    let limit = launcher.options.timeout.map(|limit| limit + START_UP_TIME);
+    let mut limits = RunLimits::new(limit.unwrap_or(DEFAULT_TIMEOUT), &launcher.options);
+    if let Some(hang_after) = launcher.watch.hang_after {
+        // A run that sleeps would otherwise get three times as long.
+        let end = start + hang_after + START_UP_TIME.min(hang_after / 2);
+        limits.deadline = limits.deadline.into_iter().chain([end]).min();
+    }
+    let ((), stopped) = limits.enforce(
         reaper::program_under(id),
         || reaper::stop(id),
         || await_end(id),
     );
     let elapsed = start.elapsed();
     let status = child.wait().context("wait for the program")?;
-    let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());
+    let (stdout, stderr) = (
+        captures[0].read()?,
+        [captures[1].read()?, scratch.reports()].concat(),
+    );
     if !status.success() && reports_failed_start(&stderr) {
         return Err(failure_to_start(&stderr));
     }
@@ -106,17 +180,58 @@ pub fn run_in(
     let outcome = stopped
         .or_else(reported)
         .unwrap_or_else(|| Outcome::from_wait_status(status.into_raw()));
-    Ok(PlainRun {
+    let run = PlainRun {
         outcome,
         stdout,
         stderr,
         elapsed,
         program: launcher.program.clone(),
         folder: scratch.path().to_owned(),
-    })
+        symptom: None,
+        has_filled_file: status.signal() == Some(libc::SIGXFSZ),
+    };
+    Ok((run, captures))
 }
 
 impl PlainRun {
+    /// Returns the failure of this run that `launcher` watches for, and a clause on what showed it.
+    pub(in crate::engine::exec) fn watched_failure(
+        &self,
+        launcher: &Launcher,
+    ) -> Option<(FailureKind, String)> {
+        let (watch, limit) = (&launcher.watch, launcher.options.memory_limit_mb);
+        let says = |message: &str| String::from_utf8_lossy(&self.stderr).contains(message);
+        Some(match (&self.outcome, watch.hang_after) {
+            (Outcome::Timeout, Some(time)) if self.elapsed >= time && self.symptom.is_none() => (
+                FailureKind::Hang,
+                format!("is still running after {:.1?}", self.elapsed),
+            ),
+            (Outcome::OutOfMemory, Some(_)) if self.has_filled_file => {
+                (FailureKind::Hang, "goes on writing past 64 MB".to_owned())
+            }
+            (Outcome::OutOfMemory, Some(_)) => {
+                let reported = self.report().and_then(|report| report.kind(false));
+                (
+                    reported.unwrap_or(FailureKind::OutOfMemory),
+                    format!("needs more than {limit} MB"),
+                )
+            }
+            _ if watch.leaks && self.report() == Some(SanitizerReport::Leak) => {
+                (FailureKind::MemoryLeak, "leaks memory".to_owned())
+            }
+            _ if watch.target_exit && says("libFuzzer: fuzz target exited") => (
+                FailureKind::FuzzTargetExited,
+                "calls exit within the fuzz target".to_owned(),
+            ),
+            _ if watch.input_writes
+                && says("libFuzzer: fuzz target overwrites its const input") =>
+            {
+                (FailureKind::OverwritesInput, "changes its input".to_owned())
+            }
+            _ => return None,
+        })
+    }
+
     pub fn report(&self) -> Option<SanitizerReport> {
         SanitizerReport::last_in(&self.stderr)
     }

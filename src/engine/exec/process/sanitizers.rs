@@ -8,11 +8,12 @@ use crate::base::monitor::Monitor;
 
 /// The environment variables that sanitizers read. Sanitizers that are linked together read
 /// several, and the last one read wins, so the options that we depend on go in all of them.
-pub const VARIABLES: [&str; 4] = [
+pub const VARIABLES: [&str; 5] = [
     "ASAN_OPTIONS",
     "MSAN_OPTIONS",
     "UBSAN_OPTIONS",
     "LSAN_OPTIONS",
+    "TSAN_OPTIONS",
 ];
 
 /// The options whose value is the path of a file.
@@ -31,7 +32,6 @@ pub struct SanitizerTuning {
     pub drops_users_options: bool,
     /// Whether UndefinedBehaviorSanitizer ends the run at its first report, instead of going on.
     pub halts_on_undefined: bool,
-    pub finds_leaks: bool,
     /// Whether our limit on one allocation is lifted, because it would hand the program a null
     /// pointer.
     pub allows_any_allocation: bool,
@@ -40,6 +40,9 @@ pub struct SanitizerTuning {
 pub struct SanitizerOptions<'a> {
     pub tuning: SanitizerTuning,
     pub signals: SignalOwner,
+    pub finds_leaks: bool,
+    /// Whether we read the stacks in reports, as for a leak or a race.
+    pub reads_stacks: bool,
     pub memory_limit_mb: u64,
     /// Whether the stack of each allocation is recorded. That is slow, and changes what is left on
     /// the stack.
@@ -83,7 +86,15 @@ impl SanitizerOptions<'_> {
         match variable {
             "ASAN_OPTIONS" => add("verify_asan_link_order=0"),
             "UBSAN_OPTIONS" => add("report_error_type=1"),
+            "TSAN_OPTIONS" => add("halt_on_error=1"),
+            "LSAN_OPTIONS" if self.finds_leaks => add("report_objects=1"),
             _ => {}
+        }
+        if self.reads_stacks {
+            add(&format!(
+                "stack_trace_format={}",
+                crate::failure::STACK_FORMAT
+            ));
         }
         if finds_memory_errors || variable == "UBSAN_OPTIONS" && self.tuning.halts_on_undefined {
             add("halt_on_error=1");
@@ -93,9 +104,9 @@ impl SanitizerOptions<'_> {
         add("symbolize=0:abort_on_error=1:print_summary=1:color=never:log_exe_name=0");
         // A sanitizer would lower `RLIMIT_CORE` from 1 to 0, at which cores are still piped out.
         add("disable_coredump=0");
-        add(match self.tuning.finds_leaks {
+        add(match self.finds_leaks {
             // LeakSanitizer ignores a block that has no allocation stack.
-            true => "detect_leaks=1:malloc_context_size=2",
+            true => "detect_leaks=1:malloc_context_size=16",
             false => "detect_leaks=0",
         });
         let handles = u8::from(self.signals == SignalOwner::Sanitizer);

@@ -85,7 +85,14 @@ pub fn find_agreeing_launcher(
             expected.matches(subject.program(), run)
         })
     };
-    let first = try_launcher(subject, expected)?;
+    let first = match try_launcher(subject, expected) {
+        // The crash may come before the program uses its input, where runs usually start.
+        Err(error @ Error::Probes(_)) if !usual.serves_before_main => {
+            subject.launcher_mut().serves_before_main = true;
+            return find_agreeing_launcher(subject, expected).map_err(|_| error);
+        }
+        first => first?,
+    };
     // A wild write may crash on a different line in each run, so collect more untouched crashes.
     if first.outcome.crash().is_some() && !expected.crashes.is_empty() {
         let observer = Observer::new(subject, subject.seed(), expected.profile.plain_time);
@@ -112,11 +119,7 @@ pub fn find_agreeing_launcher(
             Outcome::Crash(crash) if describe_crash(crash) == expected.describe() => {
                 "has that through other callers".into()
             }
-            Outcome::Crash(crash) => format!("has {}", describe_crash(crash)),
-            Outcome::Pass(status) => format!("exits with status {status}"),
-            Outcome::Timeout => "does not end".into(),
-            Outcome::Lost => "is killed, or overwrites the probes' memory".into(),
-            Outcome::OutOfMemory => "needs more memory than --memory-limit allows".into(),
+            other => describe_outcome(other),
         }
     );
     let is_nondeterministic = expected.profile.is_nondeterministic;
@@ -143,12 +146,33 @@ fn fallback_launchers(usual: &Launcher, is_flaky: bool) -> Vec<(Launcher, &'stat
         launchers.push((usual.with_random_addresses(), "addresses stay random"));
     }
     if usual.options.engine == Engine::Probe {
+        let asked = usual
+            .runs_asked()
+            .filter(|&runs| runs > usual.watch.repeats.max(1));
+        for repeats in asked.into_iter().flat_map(|runs| [2, runs]) {
+            let repeating = usual.with(|launcher| launcher.watch.repeats = repeats);
+            launchers.push((
+                repeating,
+                "each input is run several times in one process, as -runs asks",
+            ));
+        }
         let early = usual.with(|launcher| launcher.serves_before_main = true);
         let traced = usual.with(|launcher| launcher.options.engine = Engine::Ptrace);
         launchers.push((early, "every run starts before main"));
         launchers.push((traced, "the slow ptrace engine is used"));
     }
     launchers
+}
+
+/// Says what a run did, as the end of a sentence that starts with "it".
+pub fn describe_outcome(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Crash(crash) => format!("has {}", describe_crash(crash)),
+        Outcome::Pass(status) => format!("exits with status {status}"),
+        Outcome::Timeout => "does not end".into(),
+        Outcome::Lost => "is killed, or overwrites the probes' memory".into(),
+        Outcome::OutOfMemory => "needs more memory than --memory-limit allows".into(),
+    }
 }
 
 fn describe_crash(crash: &Crash) -> String {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::agreement::{ExpectedCrash, find_agreeing_launcher, run_until};
 use super::engine_run::EngineRun;
-use super::no_crash;
 use super::observer::{Observer, check_errno_for_denial, warn_of_address_space};
 use super::reproduce::{self, Reproduction};
+use super::{no_crash, other_failure};
 use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Engine, Error, Subject};
@@ -49,6 +49,7 @@ pub struct SeedProfile {
 /// depends on them.
 pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
     let mut launcher = subject.launcher().clone();
+    launcher.cutoff = Default::default();
     let usual_fault_policy = launcher.survived_fault;
     let (run, mut expected, reproduction) = loop {
         let (run, runs) = reproduce::find_crashing_run(subject, &mut launcher)?;
@@ -57,8 +58,14 @@ pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
         launcher.survived_fault = SurvivedFault::Counted;
         *subject.launcher_mut() = launcher.clone();
         let (profile, reproduction) = match &run.outcome {
-            Outcome::Crash(plain) => measure(subject, &run, &plain.kind, runs)?,
-            _ => measure_hidden(subject, &run)?,
+            Outcome::Crash(plain) if plain.kind.is_crash() => {
+                measure(subject, &run, &plain.kind, runs)?
+            }
+            _ if let Some(hidden) = measure_hidden(subject, &run)? => hidden,
+            _ => {
+                subject.launcher_mut().survived_fault = usual_fault_policy;
+                return confirm_other(subject, run, runs);
+            }
         };
         let mut expected = ExpectedCrash {
             profile,
@@ -150,14 +157,17 @@ fn measure(
 }
 
 /// Measures a seed whose plain `run` did not crash. The exit status may hide a fault that only our
-/// engine can see; otherwise this fails with [`Error::NoCrash`].
-fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(SeedProfile, Reproduction), Error> {
+/// engine can see; otherwise this returns `None`.
+fn measure_hidden(
+    subject: &Subject,
+    run: &PlainRun,
+) -> Result<Option<(SeedProfile, Reproduction)>, Error> {
     let hidden = match run.outcome {
         Outcome::Pass(_) => EngineRun::new(subject, run.elapsed).ok(),
         _ => None,
     };
     let Some(engine_run) = hidden.filter(EngineRun::is_hidden_crash) else {
-        return Err(no_crash_error(subject, run));
+        return Ok(None);
     };
     let first = Reproduction {
         crashes: 1,
@@ -173,7 +183,19 @@ fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(SeedProfile, Rep
         is_nondeterministic: reproduction.is_flaky(),
         ..SeedProfile::default()
     };
-    Ok((profile, reproduction))
+    Ok(Some((profile, reproduction)))
+}
+
+/// Confirms the failure of a seed whose `run` is no crash, or fails with [`Error::NoCrash`].
+fn confirm_other(subject: &mut Subject, run: PlainRun, runs: u32) -> Result<ConfirmedSeed, Error> {
+    let (run, runs) = match run.outcome {
+        Outcome::Crash(_) => (run, runs),
+        _ => (other_failure::find(subject, &run)?.unwrap_or(run), 1),
+    };
+    match &run.outcome {
+        Outcome::Crash(failure) => other_failure::confirm(subject, &run, &failure.kind, runs),
+        _ => Err(no_crash_error(subject, &run)),
+    }
 }
 
 /// Adds the place of the untouched program's crash to `expected`. If our launch settings cause the

@@ -20,6 +20,10 @@ pub struct EngineRun {
     pub errno: i32,
     pub took: Duration,
     pub coverage: Option<Vec<u8>>,
+    /// The runtime's name for the loop in which the run was stopped, if it was.
+    pub stopped_loop: Option<u64>,
+    /// How long the run took, without starting its server.
+    pub ran_for: Duration,
 }
 
 impl EngineRun {
@@ -41,12 +45,15 @@ impl EngineRun {
             run.survived_fault = tracer.survived_fault;
         } else {
             let mut server = subject.start_fork_server(&Probes::Coverage)?;
+            let ready = Instant::now();
             let reply = server.run(subject.seed(), timeout)?;
+            run.ran_for = ready.elapsed();
             if let Reply::Ended(_) = reply {
                 let status = &server.run_status;
                 run.coverage = Some(server.recording.counters().to_vec());
                 (run.fault_address, run.errno) = (Some(status.fault_address), status.errno);
-                run.survived_fault = status.survived_fault();
+                (run.survived_fault, run.stopped_loop) =
+                    (status.survived_fault(), status.stopped_loop);
             }
             run.outcome = reply.into_outcome();
         }
@@ -66,6 +73,8 @@ impl EngineRun {
             errno: 0,
             took: Duration::ZERO,
             coverage: None,
+            stopped_loop: None,
+            ran_for: Duration::ZERO,
         }
     }
 

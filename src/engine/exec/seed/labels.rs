@@ -26,6 +26,10 @@ impl Subject {
         addresses: AddressLayout,
         deadline: Option<Instant>,
     ) -> Result<Option<bool>, Error> {
+        // Only waiting for the whole time limit would confirm a hang.
+        if crashes && self.crash().kind.is_runaway() {
+            return Ok(None);
+        }
         let mut launcher = self.launcher().clone();
         launcher.random_addresses = addresses == AddressLayout::Random;
         launcher.options.deadline = launcher.options.deadline.into_iter().chain(deadline).min();
@@ -33,6 +37,7 @@ impl Subject {
         let Some(run) = run else { return Ok(None) };
         let seed = self.seed_profile();
         Ok(match (&run.outcome, &seed.plain_kind) {
+            (Outcome::Crash(crash), _) if crash.kind.is_runaway() => None,
             (Outcome::Crash(crash), Some(kind)) => {
                 Some(crashes && (crash.kind == *kind || seed.may_be_abort && run.may_be_abort()))
             }

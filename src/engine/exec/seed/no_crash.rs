@@ -1,4 +1,4 @@
-//! Writes the message that says why an input does not crash the program, and what to try.
+//! Writes the message that says why an input does not make the program fail, and what to try.
 
 use std::time::Duration;
 
@@ -8,18 +8,25 @@ use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Harness, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
 
+pub const CORE_FILE_ADVICE: &str = "it is a core file, which holds a dead program's memory and not \
+    what it was given. Give -i the input on which the program failed, or leave -i out if it takes none";
+
+pub fn is_core_file(input: &[u8]) -> bool {
+    const ET_CORE: [u8; 2] = [4, 0];
+    input.starts_with(b"\x7fELF") && input.get(16..18) == Some(&ET_CORE)
+}
+
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
+    if is_core_file(input) {
+        return format!("the input does not fail: {CORE_FILE_ADVICE}");
+    }
     let (launcher, elf) = (subject.launcher(), &subject.program().modules()[0].elf);
     let stderr = String::from_utf8_lossy(&run.stderr);
     let passed = matches!(run.outcome, Outcome::Pass(_));
-    let oversized = run.is_oversized();
     let limit = launcher.options.memory_limit_mb;
     let ending = match run.outcome {
+        _ if let Some(symptom) = &run.symptom => format!("it {symptom}"),
         Outcome::Pass(status) => format!("it exited with status {status}"),
-        Outcome::OutOfMemory if oversized => format!(
-            "it asks for more than {limit} MB of memory at once. That is an oversized allocation, \
-             not a memory error"
-        ),
         Outcome::OutOfMemory => {
             format!("it needs more than {limit} MB of memory, or a file of over 64 MB")
         }
@@ -28,7 +35,14 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
         }
         _ => format!("it was still running after {:.1?}", run.elapsed),
     };
-    let mut text = format!("the input does not crash the program: {ending}");
+    let mut text = match (launcher.command.has_no_input, &launcher.command.fail_if[..]) {
+        (true, _) => format!("the program does not fail: {ending}"),
+        (false, []) => format!("the input does not crash the program: {ending}"),
+        (false, rules) => {
+            let rules = Vec::from_iter(rules.iter().map(ToString::to_string)).join("`, `");
+            format!("the input does not fail by --fail-if `{rules}`: {ending}")
+        }
+    };
     text += &plain::quote_end(&run.stderr);
     text.extend(denials(subject, input, run).map(|denied| format!("\n{denied}")));
 
@@ -36,32 +50,23 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let is_plain = launcher.options.harness == Harness::Plain;
     let is_named = launcher.input_is_named();
     let failed = passed && run.outcome != Outcome::Pass(0);
-    if run.outcome == Outcome::Timeout && !has_passed(launcher.options.deadline) {
-        text += "\nIf it crashes later, raise --timeout.";
-    }
     if run.outcome == Outcome::Timeout && has_passed(launcher.options.deadline) {
-        text += "\nIf it crashes later, raise --time, and --timeout too if it needs over 20 s.";
+        text += "\nIf it crashes later, raise --time. If it hangs, raise that or lower --timeout.";
+    }
+    if launcher.command.has_no_input {
+        return text + "\nIf it fails on an input, give that with -i.";
+    }
+    if passed && launcher.command.fail_if.is_empty() {
+        text += match failed {
+            true => "\nTo explain that status, add --fail-if exit.",
+            false => "\nIf its result is wrong, say how with --fail-if.",
+        };
     }
     if plain::address_space_limit().is_some() {
         text += "\nIts address space is limited: try without ulimit -v.";
     }
-    if run.outcome == Outcome::OutOfMemory {
-        text += "\nIf it crashes with more, raise --memory-limit.";
-    }
-    if oversized {
-        text += "\nIf it crashes when the allocation fails, as under afl-fuzz, set \
-                 ASAN_OPTIONS=allocator_may_return_null=1.";
-    }
-    if passed && leaks(subject, input) {
-        text += "\nIt leaks memory. A leak is not a memory error and has no crash to explain: run \
-                 the program by itself, and LeakSanitizer shows where the block was allocated.";
-    }
     if passed && run.reports_undefined() {
         text += "\nTo count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.";
-    }
-    if stderr.contains("libFuzzer: fuzz target exited") {
-        text += "\nlibFuzzer counts a call of exit as a crash, and rcabench does not: call \
-                 abort there.";
     }
     if passed && crashes_without_files(subject, input) {
         text += "\nIt crashes if it does not find the files that it uses in this folder. To \
@@ -76,6 +81,10 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     }
     if failed && is_plain && is_named {
         text += "\nIf the input's name must end in a certain way, give --suffix.";
+    }
+    if passed && launcher.options.harness == Harness::Libfuzzer {
+        text += "\nIf the fuzzer found it in one process after earlier inputs, the target keeps \
+                 state between them: give each with its own -i, and this one last.";
     }
     if passed && !is_plain {
         text += "\nIt was run as a fuzzer's harness; --harness plain runs the command as it is \
@@ -134,10 +143,4 @@ fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
     let mut launcher = subject.launcher().clone();
     !std::mem::take(&mut launcher.shared_entries).is_empty()
         && (launcher.run_plain(input)).is_ok_and(|run| run.outcome.crash().is_some())
-}
-
-/// Returns whether LeakSanitizer reports a leak for `input`. It is false if the program has none.
-pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
-    let elf = &subject.program().modules()[0].elf;
-    (elf.has_asan || elf.has_symbol("__lsan_init")) && subject.launcher().leaks(input)
 }

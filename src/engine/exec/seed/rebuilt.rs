@@ -136,7 +136,7 @@ impl Runner {
         let mount = statvfs(scratch.path()).context("look at the scratch folder")?;
         let file = scratch.input_metadata().context("look at the input")?;
         let may_be_read = file.atime() != 0 || mount.flags().contains(FsFlags::ST_NOATIME);
-        Ok((run, may_be_read))
+        Ok((run, may_be_read || launcher.command.has_no_input))
     }
 }
 
@@ -167,6 +167,9 @@ impl Subject {
     /// Returns the names of the user's variables without which `input` does not crash. If
     /// experiments cannot decide that by `deadline`, returns all those that the program mentions.
     pub fn variables_needed(&self, input: &[u8], deadline: Option<Instant>) -> Vec<String> {
+        if self.crash().kind.is_runaway() {
+            return self.variables_named();
+        }
         let mut launcher = fully_confined(self.launcher());
         launcher.options.deadline = deadline;
         let all = users_variables(&launcher);
@@ -212,6 +215,7 @@ impl Subject {
         };
         if needed.is_empty()
             || self.reproduction().is_flaky()
+            || self.crash().kind.is_runaway()
             || !matches!(run(fully_confined(self.launcher())), Ok(Outcome::Crash(_)))
         {
             return Vec::new();

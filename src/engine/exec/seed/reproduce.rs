@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::process::sanitizers::VARIABLES;
+use crate::engine::exec::process::watch::Watch;
 use crate::engine::exec::timeout::has_passed;
-use crate::engine::exec::{Error, Subject};
+use crate::engine::exec::{Error, Harness, Subject};
 use crate::failure::{FailureKind, Outcome};
 
 /// A limit on repeating a run: up to `max_runs` times, or for about as long as `time`.
@@ -114,11 +115,15 @@ pub fn find_crashing_run(
     launcher: &mut Launcher,
 ) -> Result<(PlainRun, u32), Error> {
     let (start, input) = (Instant::now(), subject.seed());
-    let usual = run(launcher, input)?;
+    let usual = run(&with_time_left_to_explain(launcher), input)?;
     if usual.is_oversized() {
         let allocating = launcher.with(|launcher| launcher.tuning.allows_any_allocation = true);
         let run = run(&allocating, input)?;
-        if let Outcome::Crash(_) = run.outcome {
+        if run
+            .outcome
+            .crash()
+            .is_some_and(|crash| crash.kind.is_crash())
+        {
             subject.warn(
                 "the crash follows an allocation past --memory-limit, which now limits only \
                  resident memory",
@@ -149,6 +154,19 @@ pub fn find_crashing_run(
         }
     }
     Ok((usual, runs))
+}
+
+/// Returns a launcher whose run ends early enough for a hang to be explained. A crash that comes any
+/// later could not be run again in time.
+fn with_time_left_to_explain(launcher: &Launcher) -> Launcher {
+    const WAITING_SHARE: f64 = 0.45;
+    let is_fitted = launcher.options.timeout.is_none();
+    launcher.with(|launcher| {
+        let now = Instant::now();
+        if let Some(end) = launcher.options.deadline.as_mut().filter(|_| is_fitted) {
+            *end = now + end.saturating_duration_since(now).mul_f64(WAITING_SHARE);
+        }
+    })
 }
 
 /// Makes a further run of an input that is known to end within `timeout`. Returns `None` if the run
@@ -212,6 +230,18 @@ fn alternatives(
         let launcher =
             usual.with(|launcher| launcher.command.env.push(("ASAN_OPTIONS".into(), options)));
         all.push((launcher, Some(warning)));
+    }
+    if usual.options.harness == Harness::Libfuzzer && usual.runs_asked().is_none() {
+        let warning = "the input fails only when one process runs it twice, as with -runs=2, so the \
+                       target keeps state from one input to the next";
+        let twice = Watch {
+            repeats: 2,
+            ..Watch::default()
+        };
+        all.push((
+            usual.with(|launcher| launcher.add_watch(twice)),
+            Some(warning),
+        ));
     }
     all
 }

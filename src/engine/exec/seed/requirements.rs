@@ -8,10 +8,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::file_usage::MAX_USED;
+use crate::engine::exec::Error;
 use crate::engine::exec::process::detection::DetectionOptions;
 use crate::engine::exec::process::launch::{Launcher, SurvivedFault, sorted_union};
 use crate::engine::exec::process::plain::DEFAULT_TIMEOUT;
-use crate::failure::FailureKind;
+use crate::engine::exec::process::watch::Watch;
+use crate::failure::{FailureKind, Rule};
 
 /// The departures from the usual launch settings that a crashing input has shown to be necessary.
 /// Most fields mirror those of [`Launcher`].
@@ -40,6 +42,17 @@ pub struct RunRequirements {
     /// The paths of `--allow-write`. These and `unconfined` are only reported, never applied.
     writable: Vec<String>,
     unconfined: bool,
+    /// What counts as a failure beside a crash.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fail_if: Vec<Rule>,
+    #[serde(skip_serializing_if = "is_default")]
+    watch: Watch,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_no_input: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl RunRequirements {
@@ -64,6 +77,9 @@ impl RunRequirements {
                 .map(|path| canonical(path).to_string_lossy().into_owned())
                 .collect(),
             unconfined: !launcher.options.confine,
+            fail_if: launcher.command.fail_if.clone(),
+            watch: launcher.watch,
+            has_no_input: launcher.command.has_no_input,
         }
     }
 
@@ -113,6 +129,25 @@ impl RunRequirements {
         }
     }
 
+    /// Fails unless the programs that the rules name may be run. A stored run may come from someone
+    /// else, so it must not bring one in its own `folder`.
+    pub fn check_rules(&self, folder: &Path) -> Result<(), Error> {
+        for program in self.fail_if.iter().filter_map(Rule::program) {
+            let problem = match program.is_file() {
+                false => "is missing; put it back",
+                true if canonical(program).starts_with(canonical(folder)) => {
+                    "lies in the run's own folder, from which nothing is run; move it"
+                }
+                true => continue,
+            };
+            let program = program.display();
+            return Err(Error::Rule(format!(
+                "the run's rule needs {program}, which {problem}, or give --fail-if"
+            )));
+        }
+        Ok(())
+    }
+
     /// Returns requirements that satisfy both `self` and `other`.
     pub fn merge(mut self, other: Self) -> Self {
         self.halts_on_undefined |= other.halts_on_undefined;
@@ -129,11 +164,14 @@ impl RunRequirements {
         self.knows_sanitizers &= other.knows_sanitizers;
         self.writable = sorted_union(&self.writable, &other.writable);
         self.unconfined |= other.unconfined;
+        self.watch = self.watch.merge(other.watch);
         self
     }
 
     pub(in crate::engine::exec) fn timeout(&self) -> Duration {
-        Duration::from_millis(self.timeout_ms).min(20 * DEFAULT_TIMEOUT)
+        let timeout =
+            Duration::from_millis(self.timeout_ms).max(self.watch.hang_after.unwrap_or_default());
+        timeout.min(20 * DEFAULT_TIMEOUT)
     }
 
     pub(in crate::engine::exec) fn apply(&self, launcher: &mut Launcher) {
@@ -143,6 +181,13 @@ impl RunRequirements {
         launcher.random_addresses |= self.random_addresses;
         launcher.keeps_stack_limit |= self.keeps_stack_limit;
         launcher.serves_before_main |= self.serves_before_main;
+        launcher.add_watch(self.watch);
+        if launcher.command.fail_if.is_empty() {
+            launcher.command.fail_if.clone_from(&self.fail_if);
+        }
+        if self.has_no_input {
+            launcher.take_no_input();
+        }
         if self.survives_faults && launcher.survived_fault == SurvivedFault::Ignored {
             launcher.survived_fault = SurvivedFault::Counted;
         }

@@ -10,7 +10,9 @@ use nix::unistd::Pid;
 
 use super::protocol as wire;
 use super::shared::{SharedMemory, await_value, wake};
-use crate::engine::exec::process::limits::{CHECK_INTERVAL, RunLimits, kill_process_group};
+use crate::engine::exec::process::limits::{
+    CHECK_INTERVAL, IdleClock, RunLimits, kill_process_group,
+};
 use crate::engine::exec::process::reaper;
 use crate::failure::Outcome;
 
@@ -57,7 +59,7 @@ impl Channel {
     /// returns true to stop the run. The time spent in it does not count towards the run's limit.
     pub fn await_event(&self, limits: RunLimits, mut on_turn: impl FnMut() -> bool) -> Wait {
         let (control, interval) = (self.shared.control(), limits.time.min(CHECK_INTERVAL));
-        let mut start = Instant::now();
+        let (mut start, mut idling) = (Instant::now(), IdleClock::default());
         loop {
             if await_value(&control.turn, wire::TURN_RCABENCH, interval) {
                 let event = control.event.get();
@@ -85,6 +87,12 @@ impl Channel {
                 limits.exceeded(running_process, start.elapsed(), cpu_time_at_start)
             {
                 return Wait::Exceeded(outcome);
+            }
+            if limits
+                .max_idle
+                .is_some_and(|longest| idling.read(running_process) >= longest)
+            {
+                return Wait::Exceeded(Outcome::Timeout);
             }
         }
     }

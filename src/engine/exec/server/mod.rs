@@ -5,20 +5,26 @@
 //! use, and a server whose memory shows signs of a wild write is replaced.
 
 mod channel;
+mod outcome;
+mod output;
 pub mod plan;
 pub mod protocol;
 pub mod recording;
 mod run_status;
+mod runaway;
 mod setup;
 mod shared;
 pub mod snapshot_point;
 
+use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use setup::ServerSetup;
 
 use self::channel::{Channel, Wait};
+use self::output::OutputStreams;
 use self::plan::LoadPlan;
 use self::protocol::{self as wire, Control, Field};
 use self::recording::ProbeData;
@@ -26,14 +32,18 @@ use self::run_status::RunStatus;
 use self::shared::SharedMemory;
 use super::process::limits::RunLimits;
 use super::process::plain::DEFAULT_TIMEOUT;
+use super::process::rules::{Ending, Judge, OutputByte, Verdict};
 use super::process::scratch::Scratch;
 use super::timeout::{has_passed, latest_end};
 use super::{Error, Sink};
 use crate::engine::probe::{Probes, SwitchSetting};
-use crate::failure::{FaultHistory, Locator, Outcome};
+use crate::failure::{FailureKind, Locator, Outcome};
 
 /// If start-up streams more words than this, only the end is kept.
 const MAX_START_UP_WORDS: usize = 64 << 20;
+
+/// The least time that start-up gets if hangs are looked for.
+const MIN_START_UP_TIME: Duration = Duration::from_secs(5);
 
 /// What came of handing the server an input.
 pub enum Reply {
@@ -69,6 +79,12 @@ pub struct Server<'a> {
     start_up_stream: Vec<u32>,
     scratch: Scratch,
     locator: Locator<'a>,
+    plan_file: Arc<File>,
+    /// The program's output, if a rule judges its runs.
+    streams: Option<OutputStreams>,
+    judge: Judge<'a>,
+    /// The switch that the next runs have set, under probes that force.
+    setting: Option<SwitchSetting>,
     /// The time at which a run that is still going times out.
     pub deadline: Option<Instant>,
 }
@@ -83,17 +99,32 @@ impl<'a> Server<'a> {
             &shared,
             setup.program.modules()[0].elf.has_asan,
         );
+        let has_rules = !setup.launcher.command.fail_if.is_empty();
+        let streams = has_rules.then(OutputStreams::new).transpose()?;
+        let mut locator = Locator::new(setup.program);
+        locator.counts_memory = setup.launcher.watch.hang_after.is_some();
         let mut server = Self {
-            channel: Channel::new(setup.spawn(plan, &shared, &scratch)?, shared),
+            channel: Channel::new(
+                setup.spawn(plan, &shared, &scratch, streams.as_ref())?,
+                shared,
+            ),
+            plan_file: plan.file.clone(),
+            judge: Judge::new(setup.launcher),
+            setting: None,
+            streams,
             run_status: RunStatus::default(),
             start_up_stream: Vec::new(),
-            locator: Locator::new(setup.program),
+            locator,
             deadline: None,
             setup,
             recording,
             scratch,
         };
         server.await_ready()?;
+        server
+            .streams
+            .iter_mut()
+            .try_for_each(OutputStreams::keep_as_start)?;
         match plan.probes {
             Probes::Focus(_) => server.recording.collect(&server.channel.shared),
             _ => server.recording.keep_as_start(&server.channel.shared),
@@ -103,7 +134,14 @@ impl<'a> Server<'a> {
 
     fn await_ready(&mut self) -> Result<(), Error> {
         let options = &self.setup.launcher.options;
-        let time = 3 * options.timeout.unwrap_or_default().max(DEFAULT_TIMEOUT);
+        let usual = 3 * options.timeout.unwrap_or_default().max(DEFAULT_TIMEOUT);
+        // A run that hangs may do so before it uses its input.
+        let time = self
+            .setup
+            .launcher
+            .watch
+            .hang_after
+            .map_or(usual, |limit| limit.max(MIN_START_UP_TIME));
         let limits = RunLimits::new(time, options);
         let mut stream = Vec::new();
         let waited = self.await_event(limits, &mut |words| {
@@ -182,7 +220,63 @@ impl<'a> Server<'a> {
         time: Duration,
         sink: &mut dyn FnMut(&[u32]) -> bool,
     ) -> Result<Reply, Error> {
+        if self.streams.is_none() {
+            return self.run_once(input, time, None, sink);
+        }
+        // Only the end of a run shows where it went wrong, so its stream has to wait for another.
+        let reply = self.run_once(input, time, None, &mut |_| false)?;
+        let verdict = match (&reply, &self.streams) {
+            (Reply::Ended(Outcome::Pass(status)), Some(streams)) => self.judge.judge(&Ending {
+                status: *status,
+                output: &streams.read()?,
+                folder: self.scratch.path(),
+                input,
+            })?,
+            _ => Verdict::Kept,
+        };
+        let (kind, byte) = match verdict {
+            Verdict::Unknown => return Ok(Reply::Ended(Outcome::Timeout)),
+            Verdict::Kept => (None, None),
+            Verdict::Broken(breach) => {
+                let has_exit_call = self.control().frame_count.get() > 0;
+                let byte = breach
+                    .shown_at
+                    .or(breach.last_message.filter(|_| !has_exit_call));
+                (Some(breach.kind), byte)
+            }
+        };
+        let byte = byte.filter(|&byte| {
+            self.streams
+                .iter()
+                .all(|streams| streams.is_written_by_run(byte))
+        });
+        let is_repeated =
+            matches!(reply, Reply::Ended(_)) && (byte.is_some() || self.recording.has_stream());
+        let reply = if is_repeated {
+            self.run_once(input, time, byte, sink)?
+        } else {
+            reply
+        };
+        Ok(match (kind, reply) {
+            (Some(kind), Reply::Ended(outcome))
+                if self.run_status.has_filled_file || matches!(outcome, Outcome::Pass(_)) =>
+            {
+                Reply::Ended(self.locate(kind))
+            }
+            (_, reply) => reply,
+        })
+    }
+
+    /// Makes one run, which is stopped when it writes the byte `stop_at`.
+    fn run_once(
+        &mut self,
+        input: &[u8],
+        time: Duration,
+        stop_at: Option<OutputByte>,
+        sink: &mut dyn FnMut(&[u32]) -> bool,
+    ) -> Result<Reply, Error> {
         let mut limits = RunLimits::new(time, &self.setup.launcher.options);
+        limits.max_idle = self.setup.launcher.cutoff.max_idle;
         if !self.channel.is_serving && has_passed(limits.deadline) {
             return Ok(Reply::Ended(Outcome::Timeout));
         }
@@ -193,14 +287,24 @@ impl<'a> Server<'a> {
         }
         self.control().fault.set(wire::FAULT_NONE);
         self.control().notes.set(0);
+        self.control().frame_count.set(0);
+        self.grant_rounds();
+        self.recording
+            .set_switches(&self.channel.shared, self.setting);
+        self.streams
+            .iter()
+            .try_for_each(|streams| streams.reset(stop_at))?;
         if !self.start_up_stream.is_empty() {
             sink(&self.start_up_stream);
         }
         self.channel.hand_over();
-        let waited = self.await_event(limits, sink);
+        let (waited, runaway) = match self.await_event(limits, sink) {
+            Wait::Exceeded(outcome) => self.stop_runaway(outcome, limits, sink),
+            waited => (waited, None),
+        };
         let may_have_left_files =
             !self.setup.snapshots || !matches!(waited, Wait::Event(wire::EVENT_ENDED));
-        let mut reply = self.reply(waited)?;
+        let mut reply = self.reply(waited, runaway)?;
         match reply {
             Reply::ServerLost(_) => self.channel.close(),
             _ => self.recording.collect(&self.channel.shared),
@@ -220,14 +324,14 @@ impl<'a> Server<'a> {
         })
     }
 
-    fn reply(&mut self, waited: Wait) -> Result<Reply, Error> {
+    fn reply(&mut self, waited: Wait, runaway: Option<FailureKind>) -> Result<Reply, Error> {
         let is_discarded = matches!(waited, Wait::Exceeded(_)) && self.channel.discard_child();
         self.run_status = RunStatus::read(self.control());
         if self.run_status.is_overwritten || !self.recording.is_intact(&self.channel.shared) {
             return Ok(self.reply_to_overwrite(&waited));
         }
         Ok(match waited {
-            Wait::Event(wire::EVENT_ENDED) => Reply::Ended(self.outcome()),
+            Wait::Event(wire::EVENT_ENDED) => Reply::Ended(self.outcome(runaway)),
             Wait::Event(wire::EVENT_NEEDS_FORK) => {
                 Reply::NeedsFork("the program starts threads or processes".into())
             }
@@ -252,7 +356,7 @@ impl<'a> Server<'a> {
         );
         self.run_status.is_overwritten = true;
         let has_ended = matches!(waited, Wait::Event(wire::EVENT_ENDED));
-        let outcome = (has_ended && !self.recording.has_stream()).then(|| self.outcome());
+        let outcome = (has_ended && !self.recording.has_stream()).then(|| self.outcome(None));
         let crash = outcome.filter(|outcome| outcome.crash().is_some());
         Reply::ServerLost(crash.unwrap_or(Outcome::Lost))
     }
@@ -260,29 +364,6 @@ impl<'a> Server<'a> {
     fn failure(&self) -> String {
         let cause = io::Error::from_raw_os_error(self.control().status.get() as i32);
         format!("{}: {cause}", self.control().text())
-    }
-
-    fn outcome(&mut self) -> Outcome {
-        let policy = self.setup.launcher.survived_fault;
-        let Some(kind) = self.run_status.crash_kind(policy) else {
-            return Outcome::from_wait_status(self.run_status.status);
-        };
-        let control = self.channel.shared.control();
-        let program = self.setup.program;
-        let decode = |frames: &[Field], count: &Field| {
-            let frames = frames.iter().take(count.get() as usize);
-            Vec::from_iter(frames.filter_map(|frame| wire::address(program, frame.get())))
-        };
-        let thrown_at = decode(&control.thrown_frames, &control.thrown_count).into_iter();
-        let history = FaultHistory {
-            thrown_at: &Vec::from_iter(
-                thrown_at.filter_map(|frame| program.instruction_start(frame)),
-            ),
-            way_taken: &|site| self.recording.way_taken(&self.channel.shared, site),
-        };
-        let frames = decode(&control.frames, &control.frame_count).into_iter();
-        self.locator
-            .locate(kind, frames, history, || self.scratch.reports())
     }
 
     /// Returns the run-time address and the name of each of the C library's allocation functions.
@@ -297,7 +378,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn set_switches(&mut self, setting: Option<SwitchSetting>) {
-        self.recording.set_switches(&self.channel.shared, setting);
+        self.setting = setting;
     }
 
     #[cfg(test)]

@@ -4,44 +4,91 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 
 use nix::fcntl::SealFlag;
 
+use super::protocol::Field;
 use crate::engine::exec::process::memory_file;
 use crate::engine::exec::{Context, Error};
 use crate::engine::probe::{Image, ProbeLayout, Probes, rewrite};
-use crate::program::{Module, Program};
+use crate::program::{Address, Module, Program};
 
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
 
 const PAGE: u64 = 4096;
+const MAP_ENTRY_BYTES: u64 = 12;
 /// The fields of `struct module_plan` in `harness/protocol.h`.
 type ModuleHeader = [u64; 15];
 
 /// The program rewritten with one kind of probes, as sealed files that every worker shares.
 pub struct LoadPlan {
     pub probes: Probes,
+    pub counts_rounds: bool,
     pub layout: ProbeLayout,
-    pub file: File,
+    pub file: Arc<File>,
     pub runtime: File,
 }
 
+/// Returns the address in the program that `address` of a run stands for, which may lie in a copy.
+/// `file` is a plan's, and `bases` has where each module and its copy start in that run.
+pub fn translate(file: &File, bases: &[[Field; 2]], address: u64) -> Option<Address> {
+    let number = |at: u64, width: usize| {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes[..width], at).ok()?;
+        Some(u64::from_le_bytes(bytes))
+    };
+    (0..number(0, 8)?)
+        .zip(bases)
+        .find_map(|(module, [original, copy])| {
+            let field =
+                |index: u64| number(8 + module * size_of::<ModuleHeader>() as u64 + 8 * index, 8);
+            // These are `span_start`, `span_size`, `code_size`, `map_at` and `map_count`.
+            let (start, span, code_size, map, entries) =
+                (field(2)?, field(3)?, field(5)?, field(12)?, field(13)?);
+            let (mut offset, in_copy) = (
+                address.wrapping_sub(original.get()),
+                address.wrapping_sub(copy.get()),
+            );
+            if in_copy < code_size {
+                let (mut low, mut high) = (0, entries);
+                while high - low > 1 {
+                    let middle = low.midpoint(high);
+                    match number(map + MAP_ENTRY_BYTES * middle, 4)? <= in_copy {
+                        true => low = middle,
+                        false => high = middle,
+                    }
+                }
+                offset = number(map + MAP_ENTRY_BYTES * low + 4, 4)?;
+            }
+            (copy.get() != 0 && offset < span).then(|| Address {
+                module: module as u32,
+                offset: start + offset,
+            })
+        })
+}
+
 impl LoadPlan {
-    pub fn new(program: &Program, probes: &Probes) -> Result<Self, Error> {
+    pub fn new(program: &Program, probes: &Probes, counts_rounds: bool) -> Result<Self, Error> {
         let layout = ProbeLayout::new(program, probes);
         let file = memory_file::create("plan")?;
         let mut runtime = memory_file::create("rcabench-runtime")?;
         runtime.write_all(RUNTIME).context("unpack the runtime")?;
-        write(&file, program.modules(), rewrite(program, probes, &layout))
-            .context("store the probed program")?;
+        write(
+            &file,
+            program.modules(),
+            rewrite(program, probes, &layout, counts_rounds),
+        )
+        .context("store the probed program")?;
         // All workers share these files, so seal them against the program. The plan gets the weaker
         // seal, since before Linux 6.7 `F_SEAL_WRITE` forbids even read-only shared mappings.
         memory_file::seal(&file, SealFlag::F_SEAL_FUTURE_WRITE)?;
         memory_file::seal(&runtime, SealFlag::F_SEAL_WRITE)?;
         Ok(Self {
             probes: probes.clone(),
+            counts_rounds,
             layout,
-            file,
+            file: file.into(),
             runtime,
         })
     }

@@ -13,6 +13,7 @@ pub const SHARED_FD: i32 = 188;
 pub const RUNTIME_FD: i32 = 189;
 pub const CONTROL_SIZE: usize = 40 << 10;
 const MAX_THROWN_FRAMES: usize = 64;
+const MAX_PUBLISHED_MODULES: usize = 128;
 /// The functions whose addresses the runtime reports, since programs call them through pointers.
 pub const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "aligned_alloc", "free"];
 pub const MAX_PLACES: usize = 32;
@@ -37,6 +38,16 @@ pub const FAULT_SIGNAL: u64 = MARK + 1;
 pub const FAULT_STACK_OVERFLOW: u64 = MARK + 2;
 pub const FAULT_ACCESS: u64 = MARK + 3;
 pub const FAULT_REPORT: u64 = MARK + 4;
+pub const FAULT_LOOP: u64 = MARK + 5;
+pub const FAULT_STOPPED: u64 = MARK + 6;
+pub const FAULT_FILE_FULL: u64 = MARK + 7;
+pub const FAULT_TARGET_EXIT: u64 = MARK + 8;
+pub const FAULT_INPUT_WRITE: u64 = MARK + 9;
+
+pub const WATCH_LIMITS: u64 = 1;
+pub const WATCH_RESULT: u64 = 2;
+pub const WATCH_TARGET_EXIT: u64 = 4;
+pub const WATCH_INPUT_WRITE: u64 = 8;
 
 pub const NOTE_FILES: u64 = 1;
 pub const NOTE_DISCARDED: u64 = 2;
@@ -92,6 +103,10 @@ pub struct Control {
     pub panic_entry: Field,
     pub ends_at_fault: Field,
     pub serves_before_main: Field,
+    pub watches: Field,
+    pub repeats: Field,
+    pub wanted_loop: Field,
+    pub window: Field,
     pub late_point: Field,
     pub input_size: Field,
     pub place_count: Field,
@@ -117,6 +132,7 @@ pub struct Control {
     pub thrown_count: Field,
     pub thrown_frames: [Field; MAX_THROWN_FRAMES],
     pub nearest_heap_byte: Field,
+    pub bases: [[Field; 2]; MAX_PUBLISHED_MODULES],
     text: [AtomicU8; 128],
 
     last_guard: Field,

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::protocol::{Field, INTACT};
 use super::shared::{CACHE_LINE, SharedMemory};
 use crate::engine::probe::{
-    GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, SWITCH_SIZE, SwitchSetting,
+    GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, ROUNDS_OFFSET, SWITCH_SIZE, SwitchSetting,
 };
 
 /// The least and greatest value of a site in one run.
@@ -26,6 +26,8 @@ const SLOTS_CLEARED_PER_RUN: usize = 128;
 /// The addresses of AddressSanitizer's shadow of the heap, the libraries and the stack, with or
 /// without its offset. An optimiser moves their computation too far from the checks to be ignored.
 pub const ASAN_SHADOW: Range<u64> = 0x0a00_0000_0000..0x1000_8000_0000;
+
+pub const UNLIMITED_ROUNDS: u64 = i64::MAX as u64;
 
 type Slot = [Field; 2];
 
@@ -52,6 +54,7 @@ impl ProbeData {
     pub fn new(layout: &ProbeLayout, shared: &SharedMemory, has_asan: bool) -> Self {
         slots(layout, shared).iter().for_each(clear);
         header(shared, GUARD_OFFSET).set(INTACT);
+        rounds_left(shared).set(UNLIMITED_ROUNDS);
         let zeros = vec![[0; CACHE_LINE]; layout.counters.len() / CACHE_LINE];
         Self {
             layout: layout.clone(),
@@ -204,6 +207,11 @@ impl ProbeData {
         };
         Some(shared.control().stream_bytes.get() as usize).filter(|&size| size <= max_size)
     }
+}
+
+/// Returns the signed number of rounds that the run may still make.
+pub fn rounds_left(shared: &SharedMemory) -> &Field {
+    header(shared, ROUNDS_OFFSET)
 }
 
 fn header(shared: &SharedMemory, offset: usize) -> &Field {

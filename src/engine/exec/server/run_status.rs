@@ -16,6 +16,10 @@ pub struct RunStatus {
     pub errno: i32,
     /// Whether the program has overwritten the control block. A later fault is still recorded.
     pub is_overwritten: bool,
+    /// The frame of the loop in which the run was stopped, if it had spent its rounds.
+    pub stopped_loop: Option<u64>,
+    /// Whether the run ended in a write that reached the limit on a file's size.
+    pub has_filled_file: bool,
     kind: Option<FailureKind>,
     /// A set of the protocol's `NOTE_` flags.
     notes: u64,
@@ -34,6 +38,10 @@ impl RunStatus {
                 "" => FailureKind::UnnamedSanitizerError,
                 name => FailureKind::from_name(name),
             }),
+            wire::FAULT_LOOP | wire::FAULT_STOPPED => Some(FailureKind::Hang),
+            wire::FAULT_FILE_FULL => Some(FailureKind::OutOfMemory),
+            wire::FAULT_TARGET_EXIT => Some(FailureKind::FuzzTargetExited),
+            wire::FAULT_INPUT_WRITE => Some(FailureKind::OverwritesInput),
             _ => None,
         };
         let is_overwritten = !control.is_intact()
@@ -46,6 +54,8 @@ impl RunStatus {
             errno: control.error_number.get() as i32,
             notes: if is_overwritten { 0 } else { notes },
             unrestorable_call: control.detail_call.get(),
+            stopped_loop: (fault == wire::FAULT_LOOP).then(|| control.frames[0].get()),
+            has_filled_file: fault == wire::FAULT_FILE_FULL,
             is_overwritten,
             kind,
         }

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::Child;
 
+use super::output::OutputStreams;
 use super::plan::LoadPlan;
 use super::protocol::{self as wire, Control, frame};
 use super::shared::SharedMemory;
@@ -33,7 +34,7 @@ pub struct ServerSetup<'a> {
     pub late: Option<&'a SnapshotPoint>,
     /// How many of the user's frames a crash records.
     pub depth: usize,
-    /// Where standard output goes. It is discarded if this is `None`.
+    /// Where standard output goes, unless a rule needs it. It is discarded if this is `None`.
     pub output: Option<&'a Capture>,
 }
 
@@ -49,6 +50,7 @@ impl ServerSetup<'_> {
         plan: &LoadPlan,
         shared: &SharedMemory,
         scratch: &Scratch,
+        streams: Option<&OutputStreams>,
     ) -> Result<Child, Error> {
         self.describe(plan, scratch, shared.control())?;
         let mut command = self.launcher.command(scratch, SignalOwner::Engine)?;
@@ -64,6 +66,9 @@ impl ServerSetup<'_> {
         command.env("LD_PRELOAD", preload).env("LD_BIND_NOW", "1");
         if let Some(output) = self.output {
             command.stdout(output.stdio()?);
+        }
+        if let Some(streams) = streams {
+            streams.attach(&mut command)?;
         }
         let setup = ChildSetup {
             descriptors: vec![
@@ -90,6 +95,7 @@ impl ServerSetup<'_> {
         control.ends_at_fault.set(ends_at_fault.into());
         let serves_before_main = self.launcher.serves_before_main;
         control.serves_before_main.set(serves_before_main.into());
+        describe_watch(self.launcher, control);
         let min_depth = match plan.probes {
             Probes::Focus(_) => Crash::WITH_CALLER,
             _ => 1,
@@ -102,6 +108,27 @@ impl ServerSetup<'_> {
         control.input_inode.set(input.ino());
         Ok(())
     }
+}
+
+/// Tells the runtime which failures other than crashes to look for.
+fn describe_watch(launcher: &Launcher, control: &Control) {
+    let watch = &launcher.watch;
+    let flags = [
+        (wire::WATCH_LIMITS, watch.hang_after.is_some()),
+        (wire::WATCH_RESULT, !launcher.command.fail_if.is_empty()),
+        (wire::WATCH_TARGET_EXIT, watch.target_exit),
+        (wire::WATCH_INPUT_WRITE, watch.input_writes),
+    ];
+    control.watches.set(
+        flags
+            .iter()
+            .map(|&(flag, is_set)| flag * u64::from(is_set))
+            .sum(),
+    );
+    control.repeats.set(watch.repeats.max(1).into());
+    control
+        .wanted_loop
+        .set(launcher.cutoff.wanted_loop.unwrap_or(0));
 }
 
 /// Tells the runtime what to call instead of main, and where to stop a panic.

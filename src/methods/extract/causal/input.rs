@@ -17,7 +17,7 @@ const DISTANCE_PER_BYTE: usize = 4;
 
 /// Finds the evidence, unless time has run out or no crashing input is short enough to show.
 pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvidence>, Error> {
-    if replay.is_late() {
+    if replay.is_late() || replay.subject.command().has_no_input {
         return Ok(None);
     }
     let mut executor = replay.subject.executor(probes)?;

@@ -13,6 +13,7 @@ mod forcing;
 mod input;
 mod measuring;
 mod model;
+mod race;
 mod roles;
 mod statistics;
 mod terms;
@@ -94,8 +95,9 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, 
     let input = or_omit(input, "the input was not examined", &mut omissions);
     let ranked = WEIGHTS.rank(&features);
 
-    let is_partial =
-        crash.analysis.slice.is_truncated && !crash.subject.crash().is_stack_overflow();
+    let is_partial = crash.analysis.slice.is_truncated
+        && !crash.subject.crash().is_stack_overflow()
+        && !crash.subject.crash().kind.is_runaway();
     let partial = is_partial.then_some(
         "the crashing run is too long to follow whole, so only its last part is analysed. A cause \
          before that is missed; a shorter input, or more --time, may bring it in",
@@ -160,6 +162,7 @@ fn or_omit<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec<St
 fn rank_untraced(replay: &Replay<'_>, error: SliceError) -> Result<Ranking, Error> {
     let advice = match error {
         SliceError::Exec(error) => return Err(error),
+        SliceError::Race => return race::rank(replay),
         SliceError::NoCrash => ". Try --fe Ochiai, or rebuild with -fsanitize=address",
         SliceError::TooSlow => "; raise --time or --timeout",
         SliceError::TooLong => ". Try a shorter input, or --fe Ochiai",

@@ -116,6 +116,20 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
         let sentence = "this call is part of the recursion that exhausts the stack";
         return (sentence.into(), "makes a call of the recursion".into());
     }
+    let role = match crash.kind {
+        _ if crash.kind.is_crash() => None,
+        FailureKind::Blocked => Some("leads to the call that waits"),
+        _ if crash.kind.is_runaway() => Some("keeps the run going"),
+        _ if crash.kind.is_out_of_memory() => Some("asks for the memory"),
+        FailureKind::MemoryLeak if traced.line_at(at) == crash.place => {
+            Some("allocates the block that leaks")
+        }
+        FailureKind::MemoryLeak => Some("loses the last pointer to the block"),
+        _ => Some("shows the failure"),
+    };
+    if let Some(role) = role {
+        return (format!("it {role}"), role.to_owned());
+    }
     let pointer = crash
         .faulting_instruction()
         .filter(|_| crash.handler().is_empty());

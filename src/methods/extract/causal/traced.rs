@@ -46,6 +46,7 @@ impl<'a> TracedCrash<'a> {
         let analysis = cached.unwrap_or_else(|| SeedAnalysis::new(subject, deadline))?;
         let slice = &analysis.slice;
         let mut lines = group_by_line(subject, &slice.instructions);
+        lines.retain(|line| subject.options().ranked_paths.keeps(&line.source.file));
         let distance = |line: &TracedLine| {
             let paths = (line.executed.iter()).flat_map(|&index| &slice.instructions[index].paths);
             paths.fold(f64::INFINITY, |min, path| min.min(path.steps))

@@ -1,0 +1,94 @@
+//! Stops a run that has passed a limit in a way that shows where it was, instead of killing it.
+
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+
+use super::Server;
+use super::channel::Wait;
+use super::recording::{UNLIMITED_ROUNDS, rounds_left};
+use crate::engine::exec::process::limits::RunLimits;
+use crate::engine::exec::process::reaper;
+use crate::engine::exec::process::tree::ProcessStatus;
+use crate::engine::exec::timeout::has_passed;
+use crate::failure::{FailureKind, Outcome};
+
+/// For how many rounds a run's loops are compared, if it has no budget of rounds to go by.
+const USUAL_WINDOW: u64 = 1 << 18;
+/// How long a run gets to respond to each way of stopping it.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// A run may hold this many times its limit on memory while it is being stopped.
+const MEMORY_MARGIN: f64 = 1.25;
+/// This is `STOP_SIGNAL` in `harness/protocol.h`.
+const STOP_SIGNAL: Signal = Signal::SIGPWR;
+
+impl Server<'_> {
+    /// Gives the next run its budget of rounds.
+    pub(super) fn grant_rounds(&self) {
+        let rounds = self.setup.launcher.cutoff.rounds;
+        rounds_left(&self.channel.shared).set(rounds.unwrap_or(UNLIMITED_ROUNDS));
+        self.control().window.set(rounds.unwrap_or(USUAL_WINDOW));
+    }
+
+    /// Has a run end itself that has `exceeded` one of its `limits`, if that is a failure. Returns
+    /// the result of waiting for it, and the kind of that failure.
+    pub(super) fn stop_runaway(
+        &mut self,
+        exceeded: Outcome,
+        limits: RunLimits,
+        sink: &mut dyn FnMut(&[u32]) -> bool,
+    ) -> (Wait, Option<FailureKind>) {
+        let launcher = self.setup.launcher;
+        let process = reaper::program_under(self.channel.id());
+        let is_asleep = || {
+            process
+                .and_then(ProcessStatus::read)
+                .is_some_and(|status| !status.is_runnable)
+        };
+        let is_failure = |hang_after: Duration| match exceeded {
+            // A shorter limit only keeps exploring quick, and says nothing about the input.
+            Outcome::Timeout => {
+                limits.time >= hang_after || limits.max_idle.is_some() && is_asleep()
+            }
+            _ => true,
+        };
+        let is_late = has_passed(limits.deadline) || launcher.options.monitor.is_cancelled();
+        if is_late || !launcher.watch.hang_after.is_some_and(is_failure) {
+            return (Wait::Exceeded(exceeded), None);
+        }
+        let mut kind = match exceeded {
+            Outcome::OutOfMemory => FailureKind::OutOfMemory,
+            _ => FailureKind::Hang,
+        };
+        let mut brief = limits.with_time(PATIENCE);
+        brief.memory_mb = (limits.memory_mb as f64 * MEMORY_MARGIN) as u64;
+        for attempt in 0..3 {
+            let left = rounds_left(&self.channel.shared);
+            match (attempt, left.get() as i64) {
+                // The probes' subtraction is not atomic, and so may undo one store.
+                (0, _) => {
+                    while left.get() as i64 > 0 {
+                        left.set(0);
+                        std::thread::yield_now()
+                    }
+                }
+                // The loop is too slow for its window, so the window ends here.
+                (1, overdraft @ ..0) => self.control().window.set(!overdraft as u64),
+                (1, _) => continue,
+                _ => {
+                    if kind == FailureKind::Hang && is_asleep() {
+                        kind = FailureKind::Blocked;
+                    }
+                    // It fails only if the run has just ended, which the wait then shows.
+                    let _ = process.map(|process| kill(process, STOP_SIGNAL));
+                    brief.memory_mb = 2 * limits.memory_mb;
+                }
+            }
+            match self.await_event(brief, sink) {
+                Wait::Exceeded(_) => {}
+                ended => return (ended, Some(kind)),
+            }
+        }
+        (Wait::Exceeded(exceeded), None)
+    }
+}
