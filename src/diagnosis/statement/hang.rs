@@ -188,7 +188,7 @@ impl Examiner<'_> {
             let gaps: Vec<i128> = values
                 .iter()
                 .take(MIN_CYCLES)
-                .map(|round| Some(round[exit].as_ref()?.gap()?))
+                .map(|round| round[exit].as_ref()?.gap())
                 .collect::<Option<_>>()?;
             let step = gaps[0] - gaps[1];
             (step != 0 && step == gaps[1] - gaps[2])
