@@ -129,6 +129,7 @@ void crash_on_exit(void) {
     finish(0, depth);
   }
   if (settings.watches & WATCH_RESULT && !control->frame_count) record_stack(0, depth);
+  if (settings.watches & WATCH_LEAKS) driver_clear_dead_stack();
 }
 
 void crash_on_longjmp(void) {

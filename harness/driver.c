@@ -83,10 +83,27 @@ static int replace_driver(int *count, char ***arguments, target_function *target
   exit(run_target(*count, *arguments, target));
 }
 
+/* LeakSanitizer takes any word on the stack for a pointer, so what finished calls have left where
+ * the exit handlers will have their frames can hide a leak. */
+__attribute__((noinline)) void driver_clear_dead_stack(void) {
+  volatile uint64_t dead[4096];
+  for (size_t i = 0; i < sizeof dead / sizeof *dead; i++) dead[i] = 0;
+}
+
+static main_function *chosen_main;
+
+static int main_without_leftovers(int count, char **arguments, char **environment) {
+  const int status = chosen_main(count, arguments, environment);
+  driver_clear_dead_stack();
+  return status;
+}
+
 EXPORTED start_function __libc_start_main;
 
 int __libc_start_main(main_function *own, int count, char **arguments, void *a, void *b, void *c, void *d) {
   start_function *real = (start_function *)dlsym(RTLD_NEXT, "__libc_start_main");
   if (settings.fuzz_driver) image_replace(image_address(settings.fuzz_driver), (void *)replace_driver);
-  return real(settings.fuzz_target ? replace_main : own, count, arguments, a, b, c, d);
+  chosen_main = settings.fuzz_target ? replace_main : own;
+  main_function *first = settings.watches & WATCH_LEAKS ? main_without_leftovers : chosen_main;
+  return real(first, count, arguments, a, b, c, d);
 }

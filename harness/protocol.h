@@ -38,7 +38,13 @@ enum fault {
 };
 
 /* The failures other than crashes that are looked for. */
-enum watch { WATCH_LIMITS = 1, WATCH_RESULT = 2, WATCH_TARGET_EXIT = 4, WATCH_INPUT_WRITE = 8 };
+enum watch {
+  WATCH_LIMITS = 1,
+  WATCH_RESULT = 2,
+  WATCH_TARGET_EXIT = 4,
+  WATCH_INPUT_WRITE = 8,
+  WATCH_LEAKS = 16,
+};
 
 /* The signal that stops a run which spends no rounds, as in a blocked call. */
 enum { STOP_SIGNAL = 30 }; /* SIGPWR */

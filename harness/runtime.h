@@ -143,6 +143,7 @@ enum round_trap { TRAP_OTHER, TRAP_ENDS_RUN, TRAP_PASSED };
 enum round_trap rounds_on_trap(ucontext_t *context);
 
 /* driver.c */
+void driver_clear_dead_stack(void);
 extern struct range target_input; /* The input that a fuzz target is working on, or zeros. */
 
 /* signals.c */

@@ -18,7 +18,7 @@ const BUILD: &str = "targets/table/build.sh";
 fn the_bundled_targets_load_and_eight_fixed_ones_are_held_out() {
     let printed = Fixture::new().run(&["list"], 0);
     assert_eq!(printed.err, "");
-    assert_eq!(printed.out.lines().count(), 66 + 1);
+    assert_eq!(printed.out.lines().count(), 73 + 1);
     let held_out = printed.out.lines().filter(|line| line.contains("held out"));
     let ids: Vec<&str> = held_out.filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(

@@ -140,7 +140,7 @@ fn every_bundled_target_passes() {
         finish(command.arg("target").args(args), 0).out
     };
     let list = target(&["list"]);
-    assert_eq!(list.lines().count(), 66);
+    assert_eq!(list.lines().count(), 73);
     // Side by side, because much of each build keeps only one core busy.
     list.par_lines().for_each(|line| {
         let printed = target(&["check", line.split(' ').next().unwrap()]);

@@ -32,6 +32,8 @@ pub struct Crash {
 impl Crash {
     /// The value of `compared_frames` that makes the direct caller part of the identity.
     pub const WITH_CALLER: usize = 2;
+    /// The value for a failure at an allocation, since one wrapper may make all of a program's.
+    pub const WITH_ALLOCATOR_WRAPPERS: usize = 3;
 
     /// Returns whether two crashes of one build are the same failure: they have the same kind, the
     /// same place, and the same callers within the `compared_frames` of either.

@@ -147,6 +147,10 @@ impl FailureKind {
         self.is_runaway() || self.is_out_of_memory()
     }
 
+    pub fn is_placed_at_allocation(&self) -> bool {
+        *self == Self::MemoryLeak || self.is_out_of_memory() && !self.is_runaway()
+    }
+
     /// Returns whether the run went on until it was stopped.
     pub fn is_runaway(&self) -> bool {
         matches!(self, Self::Hang | Self::Blocked | Self::OutOfMemory)

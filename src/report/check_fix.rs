@@ -211,7 +211,7 @@ impl FixReport {
     pub fn text(&self) -> String {
         let crashes = self.still_crashing.iter().chain(&self.new_crashes);
         let sources = Sources::read(crashes.flat_map(|entry| entry.crash.users_frames().take(2)));
-        let mut lines = vec![self.reword(&self.summary())];
+        let mut lines = vec![self.summary()];
         if let Some(further @ [_, ..]) = self.missing_evidence.get(1..) {
             lines.extend([String::new(), "Further reasons:".to_owned()]);
             lines.extend(further.iter().map(|reason| format!("  {reason}")));
@@ -254,12 +254,12 @@ impl FixReport {
     fn summary(&self) -> String {
         let same = (self.still_crashing.iter()).filter(|entry| entry.like_original);
         let still: usize = same.map(|entry| entry.inputs.len()).sum();
-        match self.verdict {
+        let sentence = match self.verdict {
             FixVerdict::NotFixed if still > 0 => {
                 format!("Not fixed: {still} of {} crashing inputs still crash.", self.stats.crashing)
             }
             FixVerdict::NotFixed => "Not fixed: other inputs crash in the same way.".to_owned(),
-            FixVerdict::CannotTell => format!("Cannot tell: {}.", self.missing_evidence[0]),
+            FixVerdict::CannotTell => return format!("Cannot tell: {}.", self.missing_evidence[0]),
             FixVerdict::OtherFailure if self.has_crashes() => {
                 "Another failure: the analysed crash is gone, but the program crashes in another way.".to_owned()
             }
@@ -272,7 +272,8 @@ impl FixReport {
                 "Fixed: nothing crashes, but the result of {} changed.",
                 count(self.changed.len(), "input")
             ),
-        }
+        };
+        self.reword(&sentence)
     }
 }
 

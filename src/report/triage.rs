@@ -205,11 +205,16 @@ impl TriageReport {
         Sources::read(mentioned)
     }
 
+    /// Returns the number of inputs that were run and are in no group.
+    pub fn ungrouped(&self) -> usize {
+        self.not_crashing.len() - (self.stats.failing - self.stats.crashing)
+    }
+
     /// Returns the sentence that counts the inputs and the groups.
-    pub fn summary(&self) -> String {
+    fn summary(&self) -> String {
         let (stats, groups) = (&self.stats, count(self.groups.len(), "group"));
         let (inputs, others) = (count(stats.inputs, "input"), stats.failing - stats.crashing);
-        let rest = self.not_crashing.len() - others;
+        let rest = self.ungrouped();
         match others {
             0 => format!(
                 "{inputs}: {} crashing in {groups}, {rest} not crashing.",

@@ -11,6 +11,7 @@ mod doctor;
 mod experiment;
 mod explain;
 mod external;
+mod failures;
 mod faults;
 mod fetch;
 mod files;

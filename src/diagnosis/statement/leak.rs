@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{DiagnosisKind, Event, Examiner, Share};
 use crate::diagnosis::value_slice::{callers, is_bulk_copy};
 use crate::program::shorten_name;
-use crate::trace::Node;
+use crate::trace::{Node, Trace};
 
 /// Only the latest stores of the pointer are followed to their end, since each takes a search.
 const MAX_STORES: usize = 24;
@@ -105,12 +105,7 @@ impl Examiner<'_> {
     /// Tells how the outermost function that has had the pointer returns without freeing it.
     fn lost_with_frame(&mut self, carriers: &[Node]) {
         let (trace, history) = (self.trace, self.history);
-        let is_users = |&&node: &&Node| self.line(node).is_some();
-        let Some(&owner) = carriers
-            .iter()
-            .filter(is_users)
-            .min_by_key(|&&node| (trace.frame(node), !node))
-        else {
+        let Some(owner) = self.last_owner(carriers) else {
             return;
         };
         let frame = trace.frame(owner);
@@ -126,6 +121,14 @@ impl Examiner<'_> {
             let end = history.end_of_stored_value(store, history.accessed_bytes(store)?)?;
             (end > owner && own.last().is_some_and(|&last| end <= last)).then_some(end)
         });
+        if variable.is_none() && trace.is_call(owner) && owner != carriers[0] {
+            let returning = owner_call(trace, carriers[0], frame).unwrap_or(owner);
+            let text = format!(
+                "A call returns it{}, and that result is not kept.",
+                self.at(returning)
+            );
+            return self.lose_at(returning, text);
+        }
         let holder = variable.map_or(String::new(), |(_, name)| format!(", in `{name}`,"));
         if let Some(end) = overwritten {
             return self.lose_at(
@@ -164,6 +167,18 @@ impl Examiner<'_> {
             .for_each(|&node| self.involve(Share::Carries, node));
     }
 
+    /// Returns the last node that has to do with the pointer in the innermost function whose one
+    /// call holds all `carriers`. That is a carrier, or a call within which there is one.
+    fn last_owner(&self, carriers: &[Node]) -> Option<Node> {
+        let trace = self.trace;
+        let is_users = |node: &Node| !trace.lines(*node).is_empty();
+        let (first, last) = (*carriers.first()?, *carriers.last()?);
+        // A call that was under way at the first and at the last was so in between.
+        let early = HashSet::<Node>::from_iter(trace.callers(first).chain([0]));
+        let mut late = std::iter::once(last).chain(trace.callers(last));
+        late.find(|node| early.contains(&trace.frame(*node)) && is_users(node))
+    }
+
     fn lose_at(&mut self, node: Node, text: String) {
         self.state(Event::Lost, node, text);
         self.involve(Share::Releases, node);
@@ -179,4 +194,9 @@ impl Examiner<'_> {
             );
         }
     }
+}
+
+/// Returns the call in `frame` within which `node` ran.
+fn owner_call(trace: &Trace, node: Node, frame: Node) -> Option<Node> {
+    trace.callers(node).find(|&call| trace.frame(call) == frame)
 }

@@ -115,13 +115,21 @@ impl Examiner<'_> {
     fn follow_written(&mut self, write: Node) -> bool {
         use Register::{R8, R9, RCX, RDI, RDX, RSI};
         let (trace, call) = (self.trace, self.history.first_node_of(write));
-        let known = self.operands.len();
+        let known = self.operands.len() + self.facts.len();
         if is_bulk_copy(trace, write) {
-            let byte = trace.operands(write).next().map(|writer| Term {
-                named: self.name_of(writer),
-                ..self.result_term(write, writer)
-            });
-            byte.inspect(|byte| _ = self.follow(Role::Value, byte, write));
+            let is_single =
+                |&writer: &Node| self.history.is_store(writer) && !trace.is_call(writer);
+            match trace.operands(write).next().filter(is_single) {
+                Some(writer) => {
+                    let named = self.name_of(writer);
+                    let byte = Term {
+                        named,
+                        ..self.result_term(write, writer)
+                    };
+                    self.follow(Role::Value, &byte, write);
+                }
+                None => self.tell_copied_byte(write),
+            }
         } else {
             let passed = Vec::from_iter(trace.operands(call));
             let terms =
@@ -132,7 +140,26 @@ impl Examiner<'_> {
             };
             self.follow_terms(&Vec::from_iter(terms.into_iter().filter(is_number)), call);
         }
-        self.operands.len() > known
+        self.operands.len() + self.facts.len() > known
+    }
+
+    /// Says which library call first made the byte that `write` writes, after any copies.
+    fn tell_copied_byte(&mut self, write: Node) {
+        let trace = self.trace;
+        let copied = |&node: &Node| {
+            trace
+                .operands(node)
+                .next()
+                .filter(|_| is_bulk_copy(trace, node))
+        };
+        let copies = Vec::from_iter(std::iter::successors(Some(write), copied).take(MAX_WRITES));
+        let maker = copies[copies.len() - 1];
+        if maker != write && trace.library_callee(maker).is_some() {
+            let (callee, at) = (self.callee_name(maker), self.at(maker));
+            let text = format!("The first wrong byte is put in memory by {callee}{at}.");
+            self.state(Event::Stored, maker, text);
+        }
+        self.involve_lineage(&copies, write);
     }
 
     /// Blames what the expectation that fails in the call `site` has looked at: whatever its own line

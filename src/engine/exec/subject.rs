@@ -170,6 +170,9 @@ impl Subject {
         self.generous_timeout = MIN_GENEROUS_TIMEOUT.max(confirmed.generous_timeout);
         (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
         self.seed_profile = confirmed.seed_profile;
+        if self.crash.kind.is_placed_at_allocation() {
+            self.compare_frames(Crash::WITH_ALLOCATOR_WRAPPERS);
+        }
         Ok(confirmed.coverage)
     }
 

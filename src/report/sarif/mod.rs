@@ -104,13 +104,13 @@ impl SarifWriter {
             json!({
                 "id": kind,
                 "name": kind,
-                "shortDescription": message(&format!("Likely cause of a crash: {kind}")),
+                "shortDescription": message(&format!("Likely cause of a failure: {kind}")),
                 "fullDescription": message(&format!(
-                    "An input ends the program with {kind}, and this line is among its likeliest causes."
+                    "The program fails with {kind}, and this line is among its likeliest causes."
                 )),
                 "help": message(
                     "Results are ranked guesses at one bug. Start with the first, and follow its \
-                     code flow to the crash."
+                     code flow to the failure."
                 ),
                 "defaultConfiguration": { "level": "error" },
                 "properties": { "precision": "medium", "problem.severity": "error" },
@@ -148,7 +148,7 @@ impl SarifWriter {
             Some(_) => "No line is ranked as its cause.",
             None => "Its stack has no source line, so it is shown at a line that ran before it.",
         };
-        let text = format!("The program crashes with {}. {text}", crash.kind);
+        let text = format!("The program fails with {}. {text}", crash.kind);
         let mut result = json!({
             "ruleId": crash.kind,
             "level": "error",
@@ -161,7 +161,7 @@ impl SarifWriter {
         if !crash.stack.is_empty() {
             let frame = |line| json!({ "location": self.location(line) });
             let frames = Vec::from_iter(crash.stack.iter().map(frame));
-            result["stacks"] = json!([{ "message": message("At the crash"), "frames": frames }]);
+            result["stacks"] = json!([{ "message": message("At the failure"), "frames": frames }]);
         }
         result
     }
@@ -172,7 +172,7 @@ impl SarifWriter {
         let RankedLine { rank, suspect } = cause;
         let fault = crash.place().map(|line| LineRole {
             line,
-            role: format!("crashes with {}", crash.kind),
+            role: format!("fails with {}", crash.kind),
         });
         let ranked = |other: &RankedLine| LineRole {
             line: other.suspect.line.clone(),
@@ -184,7 +184,7 @@ impl SarifWriter {
         };
         let mut flows = vec![self.flow("From the cause to the fault", chain, fault.as_ref())];
         if !landmarks.is_empty() {
-            flows.push(self.flow("What came before the crash", landmarks, fault.as_ref()));
+            flows.push(self.flow("What came before the failure", landmarks, fault.as_ref()));
         }
         let diagnosis = explanation.evidence.diagnosis.as_ref();
         flows.extend(diagnosis.and_then(|diagnosis| self.diagnosis_flow(diagnosis)));

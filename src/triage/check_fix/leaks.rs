@@ -9,8 +9,8 @@ use super::Crashing;
 use super::history::InputRole;
 use super::replay::FixReplay;
 use crate::base::digest::sha256;
-use crate::base::pool::{Deadline, Pool};
-use crate::engine::exec::{Error, Runner, Subject};
+use crate::base::pool::Deadline;
+use crate::engine::exec::{Engine, Error, Runner, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, FailureKind, Outcome};
 
@@ -37,9 +37,8 @@ impl LeakRecord {
             return Ok(record);
         };
         let sample = &passing[..passing.len().min(SAMPLE)];
-        let run = |input: &&[u8]| runner.run_plain(input).map(|run| run.outcome);
-        let pool = Pool::without_progress(sample, deadline).with_first();
-        for (input, outcome) in pool.on_threads(runner.options().jobs, run)? {
+        let outcomes = run_all(&runner, sample, deadline)?;
+        for (input, outcome) in sample.iter().zip(outcomes) {
             record.leaking += usize::from(as_leak(&outcome).is_some());
             record
                 .clean
@@ -70,15 +69,11 @@ pub fn find_new(replay: &FixReplay<'_>, deadline: Deadline<'_>) -> Result<Vec<Cr
             input.role == InputRole::Passing && record.clean.contains(&sha256(&input.bytes))
         });
         let inputs = Vec::from_iter(repaired.chain(clean));
-        let pool = Pool::new("Looking for leaks", &inputs, deadline);
-        let runs = pool.on_threads(runner.options().jobs, |(_, input)| {
-            runner.run_plain(&input.bytes)
-        })?;
-        for (&(index, input), run) in runs {
-            let Some(unplaced) = as_leak(&run.outcome) else {
+        let bytes = Vec::from_iter(inputs.iter().map(|(_, input)| &input.bytes[..]));
+        for (&(index, _), outcome) in inputs.iter().zip(run_all(&runner, &bytes, deadline)?) {
+            let Some(crash) = as_leak(&outcome).cloned() else {
                 continue;
             };
-            let crash = place(&runner, &input.bytes).unwrap_or_else(|| unplaced.clone());
             match found
                 .iter_mut()
                 .find(|known| known.crash.same_failure(&crash))
@@ -101,14 +96,17 @@ fn as_leak(outcome: &Outcome) -> Option<&Crash> {
         .filter(|failure| failure.kind == FailureKind::MemoryLeak)
 }
 
-fn place(runner: &Runner, input: &[u8]) -> Option<Crash> {
-    as_leak(
-        &runner
-            .sample()
-            .executor(&Probes::Path)
-            .ok()?
-            .run(input)
-            .ok()?,
-    )
-    .cloned()
+/// Returns the outcomes of as many of the first `inputs` as there is time for. They are run under
+/// our engine, since a stale pointer on the stack hides many a leak from a plain run.
+fn run_all(
+    runner: &Runner,
+    inputs: &[&[u8]],
+    deadline: Deadline<'_>,
+) -> Result<Vec<Outcome>, Error> {
+    if inputs.is_empty() || runner.options().engine == Engine::Ptrace {
+        return Ok(Vec::new());
+    }
+    let mut executor = runner.sample().executor(&Probes::Path)?;
+    let timely = inputs.iter().take_while(|_| !deadline.has_passed());
+    timely.map(|input| executor.run(input)).collect()
 }

@@ -3,7 +3,7 @@
 
 use super::{FindingRun, ReproducedFindings, batch};
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Error, Runner};
+use crate::engine::exec::{Engine, Error, Runner};
 use crate::failure::Outcome;
 use crate::triage::findings::FindingKind;
 use crate::triage::group_by;
@@ -68,7 +68,7 @@ impl ReproducedFindings {
         batch: &[usize],
         deadline: Deadline<'_>,
     ) -> Result<usize, Error> {
-        if batch.is_empty() || runner.options().engine == crate::engine::exec::Engine::Ptrace {
+        if batch.is_empty() || runner.options().engine == Engine::Ptrace {
             return Ok(0);
         }
         let config = self.add_config(runner);

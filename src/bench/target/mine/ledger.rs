@@ -56,30 +56,9 @@ impl Rejection {
             Self::NoFailure => "the input does not fail before the fix",
             Self::StillFails => "the input still fails after the fix",
             Self::FailsOnlyAfter => "the input fails only after the fix",
-            Self::Flaky => "the input does not crash every time",
-            Self::CannotAnalyse => "the crash cannot be analysed",
-            Self::FixNotExecuted => "the crash executes no line of the fix",
-        }
-    }
-}
-
-/// A failure that is no crash, and so gives no target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OtherFailure {
-    WrongResult,
-    Hang,
-    Leak,
-    OutOfMemory,
-}
-
-impl OtherFailure {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::WrongResult => "wrong result",
-            Self::Hang => "hang",
-            Self::Leak => "leak",
-            Self::OutOfMemory => "out of memory",
+            Self::Flaky => "the input does not fail every time",
+            Self::CannotAnalyse => "the failure cannot be analysed",
+            Self::FixNotExecuted => "the failing run executes no line of the fix",
         }
     }
 }
@@ -87,15 +66,15 @@ impl OtherFailure {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum MiningResult {
-    /// The commit fixes a crash, and has become a target.
+    /// The commit fixes a crash or another failure, and has become a target.
     Crash {
         target: String,
         /// The kind and the place of the crash.
         crash: String,
         doubts: Vec<String>,
     },
-    OtherFailure {
-        failure: OtherFailure,
+    /// The commit changes a result, which no rule has declared to be wrong.
+    WrongResult {
         /// The copy of the failing input, relative to the ledger's folder.
         input: PathBuf,
     },

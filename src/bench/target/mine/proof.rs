@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::inputs::RegressionInput;
-use super::ledger::{OtherFailure, Rejection};
+use super::ledger::Rejection;
 use crate::base::paths::split_build;
 use crate::bench::target::{compile_regex, manifest};
 use crate::engine::exec::{self, Command, Error, Options, PlainRun};
@@ -25,9 +25,10 @@ static ASSERTION: LazyLock<Regex> = LazyLock::new(|| compile_regex(r"(?i-u)\b\w*
 
 /// What a fix does for its inputs.
 pub enum Proof<'a> {
-    /// These inputs crash or break a rule before the fix, and pass after it.
-    Crashes(Vec<&'a RegressionInput>),
-    Other(OtherFailure, &'a RegressionInput),
+    /// These inputs fail before the fix, and pass after it.
+    Failures(Vec<&'a RegressionInput>),
+    /// This input has another result after the fix, and no rule says which is right.
+    WrongResult(&'a RegressionInput),
     /// The reason, and how the first input ends before the fix.
     Nothing(Rejection, Option<String>),
 }
@@ -83,19 +84,19 @@ impl BuildPair<'_> {
             }
         }
         if !crashes.is_empty() {
-            return Ok(Proof::Crashes(crashes));
+            return Ok(Proof::Failures(crashes));
         }
         others.sort_by_key(|pair| has_exited(&pair.before));
         for pair in others {
-            if let Some(failure) = self.other_failure(pair)? {
-                return Ok(Proof::Other(failure, pair.input));
+            if let Some(proof) = self.other_failure(pair)? {
+                return Ok(proof);
             }
         }
         Ok(Proof::Nothing(rejection, first_ending))
     }
 
     /// Returns the failure, other than a crash, that an input has before the fix and not after it.
-    fn other_failure(&self, pair: &RunPair<'_>) -> Result<Option<OtherFailure>, Error> {
+    fn other_failure<'a>(&self, pair: &RunPair<'a>) -> Result<Option<Proof<'a>>, Error> {
         let input = pair.input;
         let leaks = |program| exec::leaks(&for_input(program, input), &input.bytes, self.options);
         let repeats = |program, run: &PlainRun| -> Result<bool, Error> {
@@ -103,17 +104,17 @@ impl BuildPair<'_> {
         };
         let is_quick = pair.after.elapsed <= pair.before.elapsed.mul_f64(MAX_SHARE_OF_TIMEOUT);
         Ok(match pair.before.outcome {
-            Outcome::Crash(_) => Some(OtherFailure::WrongResult),
-            Outcome::Timeout => is_quick.then_some(OtherFailure::Hang),
-            Outcome::OutOfMemory => Some(OtherFailure::OutOfMemory),
+            Outcome::Crash(_) => Some(Proof::WrongResult(input)),
+            Outcome::Timeout => is_quick.then_some(Proof::Failures(vec![input])),
+            Outcome::OutOfMemory => Some(Proof::Failures(vec![input])),
             Outcome::Lost => None,
             Outcome::Pass(_) if leaks(self.before)? && !leaks(self.after)? => {
-                Some(OtherFailure::Leak)
+                Some(Proof::Failures(vec![input]))
             }
             Outcome::Pass(_) => (!behaves_alike(&pair.before, &pair.after)
                 && repeats(self.before, &pair.before)?
                 && repeats(self.after, &pair.after)?)
-            .then_some(OtherFailure::WrongResult),
+            .then_some(Proof::WrongResult(input)),
         })
     }
 

@@ -121,7 +121,7 @@ impl Miner<'_> {
             queue.running -= 1;
             // A failure that has been proved stands, though other settings do not show it.
             let proved = queue.ledger.commits.get(commit).filter(|earlier| {
-                result.is_rejection() && matches!(earlier.result, MiningResult::OtherFailure { .. })
+                result.is_rejection() && matches!(earlier.result, MiningResult::WrongResult { .. })
             });
             let result = proved.map_or(result, |earlier| earlier.result.clone());
             queue.record(commit, self.entry(subject, result));

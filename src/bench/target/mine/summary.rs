@@ -13,7 +13,7 @@ impl MiningResult {
     pub fn describe(&self) -> String {
         match self {
             Self::Crash { crash, .. } => format!("confirmed: {crash}"),
-            Self::OtherFailure { failure, .. } => format!("no crash: {}", failure.describe()),
+            Self::WrongResult { .. } => "no crash: wrong result".to_owned(),
             Self::Rejected { reason, .. } => format!("rejected: {}", reason.describe()),
         }
     }
@@ -56,12 +56,8 @@ impl Miner<'_> {
                     doubts
                         .extend((!own.is_empty()).then(|| format!("{target}  {}", own.join("; "))));
                 }
-                MiningResult::OtherFailure { failure, .. } => {
-                    others.push(format!(
-                        "{}  {:13}  {subject:.70}",
-                        short_id(commit),
-                        failure.describe()
-                    ));
+                MiningResult::WrongResult { .. } => {
+                    others.push(format!("{}  {subject:.70}", short_id(commit)));
                 }
                 MiningResult::Rejected { reason, detail } => {
                     reasons
@@ -110,7 +106,8 @@ impl Miner<'_> {
             let count = others.len();
             section(
                 format!(
-                    "Wrong results, which need --fail-if to become targets, with their inputs in {records}/inputs: {count}"
+                    "Wrong results, which need --fail-if to become targets, with their inputs \
+                     in {records}/inputs: {count}"
                 ),
                 &others,
             );

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::candidate::Candidate;
 use super::inputs::{self, RegressionInput};
 use super::label::MinedLabel;
-use super::ledger::{MiningResult, OtherFailure, Rejection};
+use super::ledger::{MiningResult, Rejection};
 use super::proof::{BuildPair, Proof, for_input};
 use super::{Miner, STORE, short_id};
 use crate::base::disk;
@@ -150,19 +150,15 @@ impl<'a> CandidateTrial<'a> {
         };
         let crashes = match builds.prove(inputs)? {
             _ if console::is_interrupted() => return Err(Error::Interrupted),
-            Proof::Crashes(crashes) => crashes,
+            Proof::Failures(crashes) => crashes,
             Proof::Nothing(reason, detail) => return Ok(MiningResult::Rejected { reason, detail }),
-            Proof::Other(
-                OtherFailure::Hang | OtherFailure::Leak | OtherFailure::OutOfMemory,
-                failing,
-            ) => vec![failing],
-            Proof::Other(failure, failing) => {
+            Proof::WrongResult(failing) => {
                 let suffix = failing.path.extension().unwrap_or_default();
                 let input = Path::new("inputs")
                     .join(&self.id)
                     .with_added_extension(suffix);
                 disk::write_atomically(&self.miner.records.join(&input), &failing.bytes)?;
-                return Ok(MiningResult::OtherFailure { failure, input });
+                return Ok(MiningResult::WrongResult { input });
             }
         };
         let mut rejection = Rejection::Flaky;

@@ -32,14 +32,30 @@ pub struct Watch {
 /// What ends a run that has the seed's hang long before its time limit. It holds for one build.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cutoff {
-    /// The rounds of loops and recursions after which a run is stopped in its outermost loop.
-    pub rounds: Option<u64>,
-    /// The only loop in which it is, as the runtime names it.
+    pub budget: Option<RoundBudget>,
+    /// A smaller budget for a traced run, so that the trace still holds how the loop began.
+    pub traced_budget: Option<RoundBudget>,
+    /// The only loop in which a run is stopped, as the runtime names it.
     pub wanted_loop: Option<u64>,
     /// The time for which a run may sleep without a break.
     pub max_idle: Option<Duration>,
     /// The failure that such a run is taken to have.
     pub kind: Option<FailureKind>,
+}
+
+/// The rounds of loops and recursions after which a run is stopped in its outermost loop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RoundBudget {
+    pub rounds: u64,
+    /// The further rounds in which that loop is looked for.
+    pub window: u64,
+}
+
+impl RoundBudget {
+    pub fn new(rounds: u64) -> Self {
+        let window = rounds;
+        Self { rounds, window }
+    }
 }
 
 impl Watch {

@@ -11,7 +11,7 @@ use super::observer::{Observer, describe_denials};
 use super::reproduce::{self, RepeatLimit, Reproduction};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::PlainRun;
-use crate::engine::exec::process::watch::{Cutoff, HANG_TIME, Watch};
+use crate::engine::exec::process::watch::{Cutoff, HANG_TIME, RoundBudget, Watch};
 use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Engine, Error, Harness, Runner, Subject};
 use crate::failure::{FailureKind, Outcome, SanitizerRemarks};
@@ -24,6 +24,8 @@ const LONG_RUN: Duration = Duration::from_millis(250);
 /// `MIN_ROUNDS`, so that a run which would end is seldom taken for a hang.
 const ROUNDS_FACTOR: u64 = 4;
 const MIN_ROUNDS: u64 = 1 << 15;
+/// A traced run looks for its loop in this fraction of its budget.
+const TRACED_WINDOW_DIVISOR: u64 = 8;
 /// The rounds after which a run that is known to hang is taken to be in its loop.
 const AMPLE_ROUNDS: u64 = 1 << 22;
 /// How long a run may sleep while its blocked call is looked for, and once that is known.
@@ -84,7 +86,7 @@ impl Runner {
                 ..Watch::default()
             });
             if *exceeded == Outcome::Timeout {
-                launcher.cutoff.rounds = Some(AMPLE_ROUNDS);
+                launcher.cutoff.budget = Some(RoundBudget::new(AMPLE_ROUNDS));
                 launcher.cutoff.max_idle = Some(SEARCH_IDLE);
             }
         })
@@ -263,7 +265,7 @@ fn find_cutoff(subject: &mut Subject, kind: &FailureKind) -> Result<EngineRun, E
     // This is the run with the largest budget, and the smallest budget from which all agree with it.
     let mut latest: Option<(EngineRun, u64)> = None;
     for rounds in BUDGET_EXPONENTS.map(|exponent| 4u64.pow(exponent)) {
-        cutoff.rounds = Some(rounds);
+        cutoff.budget = Some(RoundBudget::new(rounds));
         let run = run_with(&cutoff)?;
         let is_last = run.stopped_loop.is_none() || run.ran_for >= LONG_RUN;
         let agreeing = latest.filter(|(earlier, _)| is_alike(earlier, &run));
@@ -273,13 +275,14 @@ fn find_cutoff(subject: &mut Subject, kind: &FailureKind) -> Result<EngineRun, E
         }
     }
     let (run, enough) = latest.expect("at least one budget is tried");
-    let largest = cutoff.rounds.unwrap_or(enough);
-    let quick = match run.outcome.crash() {
+    let largest = cutoff.budget.map_or(enough, |budget| budget.rounds);
+    let ample = |rounds: u64| rounds.max(MIN_ROUNDS).min(largest);
+    let mut quick = match run.outcome.crash() {
         Some(_) if run.stopped_loop.is_some() => Cutoff {
-            rounds: Some((ROUNDS_FACTOR * enough).max(MIN_ROUNDS).min(largest)),
+            budget: Some(RoundBudget::new(ample(ROUNDS_FACTOR * enough))),
             wanted_loop: run.stopped_loop,
-            max_idle: None,
             kind: cutoff.kind,
+            ..Cutoff::default()
         },
         Some(failure) if failure.kind == FailureKind::Blocked => Cutoff {
             max_idle: Some(CUTOFF_IDLE),
@@ -288,10 +291,18 @@ fn find_cutoff(subject: &mut Subject, kind: &FailureKind) -> Result<EngineRun, E
         _ => Cutoff::default(),
     };
     if quick != Cutoff::default() && !is_alike(&run_with(&quick)?, &run) {
-        subject.launcher_mut().cutoff = Cutoff::default();
-    } else {
-        subject.launcher_mut().cutoff = quick;
+        quick = Cutoff::default();
     }
+    if quick.budget.is_some() {
+        let (rounds, window) = (ample(enough), ample(enough) / TRACED_WINDOW_DIVISOR);
+        let budget = Some(RoundBudget { rounds, window });
+        let brief = run_with(&Cutoff {
+            budget,
+            ..quick.clone()
+        })?;
+        quick.traced_budget = budget.filter(|_| is_alike(&brief, &run));
+    }
+    subject.launcher_mut().cutoff = quick;
     Ok(run)
 }
 

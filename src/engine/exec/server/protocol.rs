@@ -48,6 +48,7 @@ pub const WATCH_LIMITS: u64 = 1;
 pub const WATCH_RESULT: u64 = 2;
 pub const WATCH_TARGET_EXIT: u64 = 4;
 pub const WATCH_INPUT_WRITE: u64 = 8;
+pub const WATCH_LEAKS: u64 = 16;
 
 pub const NOTE_FILES: u64 = 1;
 pub const NOTE_DISCARDED: u64 = 2;

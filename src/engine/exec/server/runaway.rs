@@ -10,11 +10,14 @@ use super::recording::{UNLIMITED_ROUNDS, rounds_left};
 use crate::engine::exec::process::limits::RunLimits;
 use crate::engine::exec::process::reaper;
 use crate::engine::exec::process::tree::ProcessStatus;
+use crate::engine::exec::process::watch::RoundBudget;
 use crate::engine::exec::timeout::has_passed;
 use crate::failure::{FailureKind, Outcome};
 
-/// For how many rounds a run's loops are compared, if it has no budget of rounds to go by.
-const USUAL_WINDOW: u64 = 1 << 18;
+const NO_BUDGET: RoundBudget = RoundBudget {
+    rounds: UNLIMITED_ROUNDS,
+    window: 1 << 18,
+};
 /// How long a run gets to respond to each way of stopping it.
 const PATIENCE: Duration = Duration::from_millis(50);
 /// A run may hold this many times its limit on memory while it is being stopped.
@@ -25,9 +28,11 @@ const STOP_SIGNAL: Signal = Signal::SIGPWR;
 impl Server<'_> {
     /// Gives the next run its budget of rounds.
     pub(super) fn grant_rounds(&self) {
-        let rounds = self.setup.launcher.cutoff.rounds;
-        rounds_left(&self.channel.shared).set(rounds.unwrap_or(UNLIMITED_ROUNDS));
-        self.control().window.set(rounds.unwrap_or(USUAL_WINDOW));
+        let cutoff = &self.setup.launcher.cutoff;
+        let traced = cutoff.traced_budget.filter(|_| self.recording.has_stream());
+        let budget = traced.or(cutoff.budget).unwrap_or(NO_BUDGET);
+        rounds_left(&self.channel.shared).set(budget.rounds);
+        self.control().window.set(budget.window);
     }
 
     /// Has a run end itself that has `exceeded` one of its `limits`, if that is a failure. Returns

@@ -118,6 +118,7 @@ fn describe_watch(launcher: &Launcher, control: &Control) {
         (wire::WATCH_RESULT, !launcher.command.fail_if.is_empty()),
         (wire::WATCH_TARGET_EXIT, watch.target_exit),
         (wire::WATCH_INPUT_WRITE, watch.input_writes),
+        (wire::WATCH_LEAKS, watch.leaks),
     ];
     control.watches.set(
         flags

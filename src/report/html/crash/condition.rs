@@ -27,13 +27,13 @@ pub fn condition(condition: &Condition) -> Markup {
     html! {
         h3 { code { (condition.text) } }
         p.note {
-            "Holds in " (held.crashing) " of " (total.crashing) " crashing runs and in "
+            "Holds in " (held.crashing) " of " (total.crashing) " failing runs and in "
             (held.passing) " of " (total.passing) " passing."
         }
         table.values {
             thead { tr {
                 td {}
-                th.bad colspan="2" { "crashing" }
+                th.bad colspan="2" { "failing" }
                 th.known colspan="2" { "passing" }
             } }
             tbody {

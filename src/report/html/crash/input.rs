@@ -24,11 +24,11 @@ pub fn inputs(evidence: &InputEvidence) -> Markup {
     html! {
         div.card.columns {
             div.bad {
-                (heading("Smallest crashing input", "crashing-input", crashing))
+                (heading("Smallest failing input", "crashing-input", crashing))
                 (bytes(crashing, matter, as_text))
                 p.note {
                     @if matter.is_empty() { "It is not known which of its bytes matter." }
-                    @else { "Marked: the " (mattering) " at which a change stops the crash." }
+                    @else { "Marked: the " (mattering) " at which a change stops the failure." }
                 }
             }
             @if let Some((input, edit)) = &passing {

@@ -40,7 +40,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         "Likeliest causes",
         parts.causes(top, UNFOLDED),
     ));
-    sections.push(Section::new("Crash", "The crash", parts.crash()));
+    sections.push(Section::new("Failure", "The failure", parts.crash()));
     let input = explanation.evidence.input.as_ref().map(input::inputs);
     sections.extend(input.map(|body| Section::new("Input", "The input", body)));
     if !explanation.locations.is_empty() {
@@ -54,8 +54,8 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         lead: html! {
             p {
                 @match crash.place() {
-                    Some(place) => { "The program crashes at " (files.name(&place)) ". " }
-                    None => "The program crashes outside the code that has debug information. ",
+                    Some(place) => { "The program fails at " (files.name(&place)) ". " }
+                    None => "The program fails outside the code that has debug information. ",
                 }
                 (methods(explanation))
             }
@@ -113,7 +113,7 @@ fn figures(explanation: &Explanation) -> Markup {
     let runs = (stats.executions > 0).then(|| counted(stats.executions, "run"));
     let mut figures = Vec::from_iter(runs);
     figures.extend([
-        counted(stats.crashing, "crashing input"),
+        counted(stats.crashing, "failing input"),
         counted(stats.passing, "passing input"),
         ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
     ]);

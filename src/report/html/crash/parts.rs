@@ -229,7 +229,7 @@ impl<'a> ExplanationParts<'a> {
                 heat: ranked.map_or(0.0, |&(_, heat)| heat),
                 class: (focus == Some(number)).then_some("focus"),
                 label: ranked.map_or(String::new(), |(rank, _)| format!("#{rank}")),
-                remarks: html! { @if is_crash { span.badge.bad { "crash" } } },
+                remarks: html! { @if is_crash { span.badge.bad { "failure" } } },
             })
         };
         let code = self.files.code.get(file);

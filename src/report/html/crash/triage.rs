@@ -45,7 +45,7 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
                 @if let Some(diagnosis) = parts.diagnosis() { (diagnosis) }
                 (parts.causes(top, 1))
                 details {
-                    summary { "The crash" @if explanation.evidence.input.is_some() { " and the input" } }
+                    summary { "The failure" @if explanation.evidence.input.is_some() { " and the input" } }
                     (parts.crash())
                     @if let Some(evidence) = &explanation.evidence.input { (input::inputs(evidence)) }
                     p.note { (methods(explanation)) }
@@ -60,8 +60,8 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
         title: format!("Triage of {}", count(stats.inputs, "input")),
         lead: tiles(&[
             counted(triage.groups.len(), "group"),
-            ("crashing".into(), stats.crashing.to_string()),
-            ("not crashing".into(), triage.not_crashing.len().to_string()),
+            ("failing".into(), stats.failing.to_string()),
+            ("in no group".into(), triage.ungrouped().to_string()),
             ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
         ]),
         warnings: triage.warnings.clone(),
@@ -75,7 +75,7 @@ fn overview(groups: &[GroupReport], files: &PageSources<'_>) -> Markup {
     html! {
         div.scroll { table.sortable.groups {
             thead { tr {
-                th { "group" } th.number { "inputs" } th { "kind" } th { "crashes at" }
+                th { "group" } th.number { "inputs" } th { "kind" } th { "fails at" }
                 th { "likeliest cause" }
             } }
             tbody { @for (group, number) in groups.iter().zip(1..) { tr {
@@ -108,7 +108,7 @@ fn members(group: &GroupReport, files: &PageSources<'_>) -> Markup {
             } } }
             @for why in &group.merged_because { p.note { "Merged because " (prose(why)) "." } }
             @if let Some(why) = &group.apart_because {
-                p.note { "Another group crashes at the same line, but here " (prose(why)) "." }
+                p.note { "Another group fails at the same line, but here " (prose(why)) "." }
             }
             @for related in &group.related {
                 @let link = |number| html! { a href={ "#group-" (number) } { (number) } }.into_string();
