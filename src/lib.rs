@@ -69,7 +69,11 @@ mod report;
 
 mod workflow;
 
+mod questions;
+
 mod api;
+
+mod mcp;
 
 mod console;
 

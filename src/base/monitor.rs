@@ -49,6 +49,10 @@ impl Monitor {
         self.cancelled.clone()
     }
 
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.cancelled.load(Relaxed)
     }

@@ -7,16 +7,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
-use super::flags::{self, PlainFormat};
+use super::flags::{self, CheckFormat};
 use super::print;
 use crate::engine::exec;
 use crate::failure::Rule;
 use crate::methods::augment::Budget;
 use crate::report::check_fix::FixVerdict;
 use crate::session::provenance;
-use crate::workflow::check_fix::CheckFixJob;
-
-const DEFAULT_TIME: Duration = Duration::from_secs(20);
+use crate::workflow::check_fix::{CheckFixJob, DEFAULT_TIME};
 
 #[derive(clap::Args)]
 #[command(override_usage = "rcabench check-fix [OPTIONS] RUN_DIR -- FIXED_PROGRAM [ARGS]...")]
@@ -41,7 +39,9 @@ pub struct CheckFixArgs {
     fail_if: Vec<Rule>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: PlainFormat,
+    format: CheckFormat,
+    #[command(flatten)]
+    json: flags::JsonFlags,
     /// Write new crashing inputs here [default: a new temporary folder]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -68,8 +68,9 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
     };
     let (report, saved) = job.run()?;
     print(&match args.format {
-        PlainFormat::Text => report.text(),
-        PlainFormat::Json => crate::report::json(&report),
+        CheckFormat::Text => report.text(),
+        CheckFormat::Json => args.json.json(&report, 0),
+        CheckFormat::Markdown => crate::report::markdown::check_fix(&report),
     })?;
     saved?;
     ensure!(!report.interrupted, exec::Error::Interrupted);

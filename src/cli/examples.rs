@@ -19,8 +19,16 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("One that reads standard input; keep the run for check-fix", "rcabench explain -i crash --time 20 --out run -- ./program"),
         ("Rank from a fuzzer's folder as it is", "rcabench explain --corpus findings --fe AuroraFE -- ./program @@"),
         ("Only make inputs, for a later --corpus made", "rcabench explain -i crash --da AFLcem --no-rank --out made -- ./program @@"),
+        ("A unit test that fails", "rcabench explain -- ./tests --gtest_filter=Round.Half"),
+        ("A result that an old build had right", "rcabench explain -i input --fail-if differs --before ./old -- ./program @@"),
         ("A bundled bug, as a page", "rcabench explain --target lua_cve-2019-6706 --format html > lua.html"),
     ]),
+    ("ask", &[
+        ("The values at a line of a run that explain kept in --out", "rcabench ask run values image.c:24 -- ./program @@"),
+        ("Where one of them comes from", "rcabench ask run origin image.c:24 'image->width' -- ./program @@"),
+        ("Where the failing run parts from the nearest passing one", "rcabench ask run diverge -- ./program @@"),
+    ]),
+    ("mcp", &[("As the command of a server in an agent's settings", "rcabench mcp")]),
     ("triage", &[
         ("Group and explain, and keep the runs for check-fix", "rcabench triage findings --out triaged -- ./program @@"),
         ("Only group, for a script", "rcabench triage findings --no-explain --format json -- ./program @@"),

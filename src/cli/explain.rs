@@ -1,12 +1,10 @@
 //! `rcabench explain`: turns the flags into a job that explains one crash, and prints its report.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use super::flags::{self, ReportFormat};
@@ -15,17 +13,18 @@ use crate::base::monitor::Verbosity;
 use crate::bench::builds::build_target;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::console;
-use crate::engine::exec::{self, MAX_INPUT};
+use crate::engine::exec;
 use crate::methods::rank::GroundTruth;
 use crate::methods::{Extractor, augment};
 use crate::program::PathFilter;
 use crate::report::corpus::CorpusReport;
-use crate::report::{DEFAULT_TOP, html, json, sarif};
+use crate::report::{DEFAULT_TOP, html, json, markdown, sarif};
 use crate::session::exploration::{Exploration, INPUTS_FOLDER, is_stored_run};
 use crate::session::{Case, Config, DEFAULT_TIME, Destination};
 use crate::triage::{self, corpus::InputFolders};
 use crate::workflow;
 use crate::workflow::explain::{ExplainJob, GivenInputs};
+use crate::workflow::read_input;
 
 #[derive(clap::Args)]
 #[command(
@@ -71,6 +70,8 @@ pub struct ExplainArgs {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
+    #[command(flatten)]
+    json: flags::JsonFlags,
     /// How many lines are explained, in every format but JSON [default: 10, or as many of those as
     /// fit in 50 lines of text]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
@@ -121,7 +122,8 @@ pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     print(&match args.format {
         ReportFormat::Text => result.text,
         ReportFormat::Json if args.no_rank => json(&CorpusReport::new(explanation)),
-        ReportFormat::Json => json(explanation),
+        ReportFormat::Json => args.json.json(explanation, top),
+        ReportFormat::Markdown => markdown::explanation(explanation, top),
         ReportFormat::Sarif => sarif::explanation(explanation, top),
         ReportFormat::Html => html::crash::explanation(explanation, top),
     })?;
@@ -151,7 +153,7 @@ impl ExplainArgs {
         if self.target.is_some() && self.inputs.len() > 1 {
             return Err("a target takes one input; give -i once".to_owned());
         }
-        if self.no_rank && matches!(self.format, ReportFormat::Sarif | ReportFormat::Html) {
+        if self.no_rank && !matches!(self.format, ReportFormat::Text | ReportFormat::Json) {
             return Err("with --no-rank, the formats are text and json".to_owned());
         }
         let Some(out) = self.out.as_ref().and_then(|out| out.canonicalize().ok()) else {
@@ -278,9 +280,7 @@ impl ExplainArgs {
                 seed_name,
             }
         } else {
-            // The program may look at the extension of its input file.
-            let extension = self.input().and_then(Path::extension);
-            let name = extension.map(|suffix| Path::new("input").with_extension(suffix).into());
+            let name = self.input().and_then(workflow::input_name);
             let recorded_name = || match &given {
                 GivenInputs::None => None,
                 GivenInputs::Stored(stored, _) => stored.provenance()?.input_file(),
@@ -323,25 +323,4 @@ impl ExplainArgs {
             seed_path: self.inputs.last().cloned(),
         })
     }
-}
-
-fn read_input(path: &Path) -> Result<Vec<u8>> {
-    let shown = path.display();
-    if path.is_dir() {
-        bail!("{shown} is a folder; give -i one crashing input from it");
-    }
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_INPUT as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the crashing input {shown}"))?;
-    let limit = MAX_INPUT >> 20;
-    if bytes.len() > MAX_INPUT {
-        ensure!(
-            !exec::is_core_file(&bytes),
-            "{shown} is no input: {}",
-            exec::CORE_FILE_ADVICE
-        );
-        bail!("{shown} is longer than the limit of {limit} MiB; minimise it first");
-    }
-    Ok(bytes)
 }

@@ -14,6 +14,7 @@ use crate::failure::Rule;
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, MethodCatalog, MethodOptions};
 use crate::program::{PathFilter, SearchPaths};
+use crate::report::{brief::brief, json};
 use crate::session::Config;
 
 /// The formats of the reports of `explain` and `triage`.
@@ -21,13 +22,40 @@ use crate::session::Config;
 pub enum ReportFormat {
     Text,
     Json,
+    /// A short form for a pull request or a prompt
+    Markdown,
     /// SARIF 2.1.0, for code hosts and editors
     Sarif,
     /// One page that needs no other file
     Html,
 }
 
-/// The formats of `check-fix` and `doctor`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum CheckFormat {
+    Text,
+    Json,
+    /// A short form for a pull request or a prompt
+    Markdown,
+}
+
+/// How much of a report its JSON has.
+#[derive(clap::Args)]
+pub struct JsonFlags {
+    /// Bound the JSON: only the lines of --top, and the first ten of any other long list
+    #[arg(long)]
+    brief: bool,
+}
+
+impl JsonFlags {
+    pub fn json(&self, report: &impl serde::Serialize, top: usize) -> String {
+        match self.brief {
+            true => json(&brief(report, top)),
+            false => json(report),
+        }
+    }
+}
+
+/// The formats of `ask` and `doctor`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum PlainFormat {
     Text,

@@ -2,6 +2,7 @@
 //! result and picks the exit status. Each command has a file.
 
 mod added;
+mod ask;
 mod check_fix;
 mod completions;
 mod doctor;
@@ -31,7 +32,7 @@ use crate::api::Method;
 use crate::base::{disk, terminal};
 use crate::engine::exec;
 use crate::methods::CatalogError;
-use crate::{bench, console, session};
+use crate::{bench, console, questions, session, workflow};
 
 // The exit statuses, beside that of an interrupted command.
 const FAILED: u8 = 1;
@@ -60,10 +61,14 @@ struct Cli {
 enum CliCommand {
     /// Rank the source lines that most likely cause a crash or another failure
     Explain(explain::ExplainArgs),
+    /// Question a run that `explain` has kept: its values, their origins, and where it goes wrong
+    Ask(ask::AskArgs),
     /// Group a fuzzer's crashes by root cause, and explain each group
     Triage(triage::TriageArgs),
     /// Tell whether a repair has fixed a crash, from old inputs and new ones
     CheckFix(check_fix::CheckFixArgs),
+    /// Serve explain, ask, triage and check-fix to a coding agent, on standard input and output
+    Mcp,
     /// Run an augmentation, an extraction or both on one benchmark target
     Run(run::RunArgs),
     /// Run or resume the trials that a YAML file describes
@@ -132,7 +137,10 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     let status = exit_status(&error);
     console::note(&match status {
         console::INTERRUPTED => "interrupted".to_owned(),
-        _ => format!("error: {}", disk::with_advice(describe(&error), &*error)),
+        _ => format!(
+            "error: {}",
+            disk::with_advice(workflow::describe_error(&error), &*error)
+        ),
     });
     status.into()
 }
@@ -155,6 +163,8 @@ fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     }
     match cli.command {
         CliCommand::Explain(args) => explain::run(args, &cli.targets_dir),
+        CliCommand::Ask(args) => ask::run(args),
+        CliCommand::Mcp => crate::mcp::serve(console::monitor()),
         CliCommand::Triage(args) => triage::run(args),
         CliCommand::CheckFix(args) => check_fix::run(args),
         CliCommand::Run(args) => run::run(args, &cli.targets_dir),
@@ -187,6 +197,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         _ => error.downcast_ref(),
     };
     let engine_error = match (session_error, error.downcast_ref()) {
+        _ if let Some(questions::Error::Exec(exec)) = error.downcast_ref() => Some(exec),
         (Some(session::Error::Exec(exec)), _) | (_, Some(bench::Error::Exec(exec))) => Some(exec),
         _ => error.downcast_ref(),
     };
@@ -199,17 +210,6 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         _ if is_wrong_name || error.is::<WrongUsage>() => WRONG_USAGE,
         _ => FAILED,
     }
-}
-
-/// Joins an error with its causes, leaving out those that it already quotes.
-fn describe(error: &anyhow::Error) -> String {
-    let mut text = error.to_string();
-    for cause in error.chain().skip(1).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }
 
 /// Respells `--da_output` as `--da-output`, leaving values and the program's command alone.

@@ -12,12 +12,10 @@ use super::print;
 use crate::console;
 use crate::engine::exec;
 use crate::methods::augment;
-use crate::report::{html, sarif};
+use crate::report::baseline::Baseline;
+use crate::report::{count, html, markdown, sarif};
 use crate::session::Config;
-use crate::workflow::triage::TriageJob;
-
-/// The default limit, which keeps the command under a minute even if its last run is slow.
-const DEFAULT_TIME: Duration = Duration::from_secs(50);
+use crate::workflow::triage::{DEFAULT_TIME, TriageJob};
 
 #[derive(clap::Args)]
 #[command(override_usage = "rcabench triage [OPTIONS] DIR -- PROGRAM [ARGS]...")]
@@ -46,6 +44,11 @@ pub struct TriageArgs {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: ReportFormat,
+    #[command(flatten)]
+    json: flags::JsonFlags,
+    /// Fail if a group is not in this earlier triage: its JSON, its folder, or an empty file
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// How many lines of each group are explained, in every format but JSON
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     top: u32,
@@ -72,6 +75,8 @@ pub fn run(args: TriageArgs) -> Result<()> {
         folder: &args.folder,
         command: &args.command,
         rules: args.failure.rules()?,
+        baseline: (args.baseline.as_deref().map(Baseline::read).transpose())
+            .map_err(anyhow::Error::msg)?,
         options: args.execution.options(args.execs),
         config: Config {
             time: flags::time_limit(args.time, args.execs, DEFAULT_TIME),
@@ -87,12 +92,25 @@ pub fn run(args: TriageArgs) -> Result<()> {
     let (triage, saved) = job.run()?;
     print(&match args.format {
         ReportFormat::Text => triage.text(top),
-        ReportFormat::Json => crate::report::json(&triage),
+        ReportFormat::Json => args.json.json(&triage, top),
+        ReportFormat::Markdown => markdown::triage(&triage, top),
         ReportFormat::Sarif => sarif::triage(&triage, top),
         ReportFormat::Html => html::crash::triage(&triage, top),
     })?;
     console::monitor().warn_all(&triage.warnings);
     saved?;
     ensure!(!triage.interrupted, exec::Error::Interrupted);
+    let (new, unjudged) = (
+        count(triage.new_groups(), "group"),
+        count(triage.unjudged, "input"),
+    );
+    ensure!(
+        triage.new_groups() == 0,
+        "the baseline lacks {new}; repair that, or make this triage the baseline"
+    );
+    ensure!(
+        args.baseline.is_none() || triage.unjudged == 0,
+        "there was no time to compare {unjudged} with the baseline; raise --time"
+    );
     Ok(())
 }

@@ -29,7 +29,9 @@ use clue::{CallPath, ValueUse, whole_function};
 use handling::{Handling, LastHandling};
 use responsible::{AccessTarget, MAX_HELPERS};
 pub use seed::{SeedAnalysis, SeedCache};
-pub use statement::{Diagnosis, DiagnosisKind, Event, Fact, Share, diagnose_race};
+pub use statement::{
+    Diagnosis, DiagnosisKind, Event, Fact, Share, Witness, describe_ranges, diagnose_race,
+};
 use value_slice::{ValueSlice, call_stack, callers, is_load, is_user_code};
 
 /// What is known of the origin of one crash.

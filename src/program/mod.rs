@@ -53,7 +53,9 @@ pub use instruction::{Operands, is_high_byte, width};
 pub use lines::SourceLine;
 pub use merges::MergedSite;
 pub use module::Module;
-pub use names::{NamedValue, SourceVariable, ValueKind, VariableStorage, sign_extend, zero_extend};
+pub use names::{
+    NamedValue, Scalar, SourceVariable, ValueKind, VariableStorage, sign_extend, zero_extend,
+};
 pub use path_filter::PathFilter;
 pub use registers::Registers;
 pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_size};
@@ -285,5 +287,17 @@ impl Program {
     pub fn locate(&self, address: Address) -> Option<(&Module, usize)> {
         let module = self.modules.get(address.module as usize)?;
         Some((module, module.code.index_of(address.offset)?))
+    }
+
+    /// Returns the instructions that can run just before the one at `address`, in its function.
+    pub fn predecessors(&self, address: Address) -> Vec<Address> {
+        let found = self
+            .locate(address)
+            .into_iter()
+            .flat_map(|(module, index)| {
+                let before = module.endings.predecessors(&module.code, index);
+                before.map(|index| module.address_of(index))
+            });
+        found.collect()
     }
 }

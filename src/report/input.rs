@@ -57,7 +57,7 @@ pub fn lines(input: &InputEvidence, max_rows: usize) -> Vec<String> {
     }
     let left_out = all.len() - shown.len();
     lines.extend((left_out > 0).then(|| format!("    and {}", count(left_out, "more row"))));
-    let edit = (input.nearest_passing.as_ref()).map(|edit| describe_edit(bytes, edit, is_text));
+    let edit = (input.nearest_passing.as_ref()).map(|edit| describe_edit(bytes, edit));
     lines.extend(edit.map(|edit| format!("Nearest passing input: {edit}.")));
     lines
 }
@@ -78,7 +78,9 @@ fn rows(bytes: &[u8], is_text: bool) -> Vec<Range<usize>> {
     pieces.iter().map(range).collect()
 }
 
-fn describe_edit(bytes: &[u8], InputEdit { replace, with }: &InputEdit, is_text: bool) -> String {
+/// Returns a clause such as `change "64" to "7" at line 2, column 5`.
+pub fn describe_edit(bytes: &[u8], InputEdit { replace, with }: &InputEdit) -> String {
+    let is_text = corpus::is_text(bytes);
     let quote = |bytes: &[u8]| match bytes.len() {
         long if long > MAX_QUOTED_BYTES => count(long, "byte"),
         _ if is_text => format!("\"{}\"", bytes.escape_ascii()),

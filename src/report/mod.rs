@@ -1,10 +1,13 @@
 //! Renders an explanation, a triage or the check of a fix as text, JSON, HTML or SARIF. It also has
 //! the tables and page parts from which the benchmark and scenarios build their reports.
 
+pub mod baseline;
+pub mod brief;
 pub mod check_fix;
 pub mod corpus;
 pub mod html;
-mod input;
+pub mod input;
+pub mod markdown;
 mod places;
 pub mod sarif;
 pub mod sources;
@@ -43,7 +46,7 @@ pub fn json(value: &impl serde::Serialize) -> String {
 }
 
 /// Replaces control characters with spaces, so that `text` is one line and has no terminal escapes.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 

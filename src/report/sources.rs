@@ -66,7 +66,7 @@ impl Sources {
     }
 
     /// Returns `PATH:LINE in FUNCTION`, with a short path.
-    pub(super) fn describe(&self, line: &SourceLine) -> String {
+    pub fn describe(&self, line: &SourceLine) -> String {
         let path = self.short_path(&line.file).display();
         format!("{path}:{} in {}", line.line, shorten_name(&line.function))
     }

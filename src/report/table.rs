@@ -121,7 +121,7 @@ impl Table {
     }
 }
 
-fn escape_markdown(text: &str) -> String {
+pub(super) fn escape_markdown(text: &str) -> String {
     let letters: Vec<char> = printable(text).chars().collect();
     let is_word = |index: usize| letters.get(index).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::baseline::{Baseline, fingerprint};
 use super::sources::Sources;
 use super::terminal::{self, first_few, headline};
 use super::{count, top_ranked};
@@ -38,6 +39,9 @@ pub struct TriageReport {
     pub stats: TriageStats,
     pub interrupted: bool,
     pub warnings: Vec<String>,
+    /// The number of findings that may fail, but were not run to their end in the time.
+    #[serde(skip)]
+    pub unjudged: u64,
 }
 
 /// The inputs of one root cause, with its explanation.
@@ -49,6 +53,11 @@ pub struct GroupReport {
     /// The input that was explained.
     pub example: String,
     pub sites: Vec<SiteReport>,
+    /// The names of its sites' failures, by which a later triage knows them.
+    pub fingerprints: Vec<String>,
+    /// Whether the baseline lacks it, if there is one.
+    #[serde(rename = "new", skip_serializing_if = "Option::is_none")]
+    pub is_new: Option<bool>,
     pub merged_because: Vec<String>,
     /// What sets the group apart, if another group crashes at one of the same lines.
     pub apart_because: Option<String>,
@@ -138,6 +147,7 @@ impl TriageReport {
             }
             triage.stats.inputs += 1;
         }
+        triage.unjudged = not_run + cut_short;
         if not_run > 0 {
             let inputs = count(not_run, "input");
             (triage.warnings).push(format!("there was no time to run {inputs}; raise --time"));
@@ -211,7 +221,7 @@ impl TriageReport {
     }
 
     /// Returns the sentence that counts the inputs and the groups.
-    fn summary(&self) -> String {
+    pub(super) fn summary(&self) -> String {
         let (stats, groups) = (&self.stats, count(self.groups.len(), "group"));
         let (inputs, others) = (count(stats.inputs, "input"), stats.failing - stats.crashing);
         let rest = self.ungrouped();
@@ -227,10 +237,27 @@ impl TriageReport {
         }
     }
 
+    pub fn new_groups(&self) -> usize {
+        self.groups
+            .iter()
+            .filter(|group| group.is_new == Some(true))
+            .count()
+    }
+
+    /// Returns the sentence that counts the new groups, if groups were looked up in a baseline.
+    pub(super) fn baseline_summary(&self) -> Option<String> {
+        self.groups.first()?.is_new?;
+        Some(format!(
+            "Not in the baseline: {}.",
+            count(self.new_groups(), "group")
+        ))
+    }
+
     /// Renders the report with the first `top` ranked lines of each group.
     pub fn text(&self, top: usize) -> String {
         let sources = self.sources(top);
         let mut lines = vec![self.summary()];
+        lines.extend(self.baseline_summary());
         for (group, number) in self.groups.iter().zip(1..) {
             lines.push(String::new());
             lines.extend(group.text(number, top, &sources));
@@ -248,7 +275,11 @@ impl TriageReport {
 
 impl GroupReport {
     /// Describes a group that has not been explained yet.
-    pub fn new(group: &group::CrashGroup, reproduction: &ReproducedFindings) -> Self {
+    pub fn new(
+        group: &group::CrashGroup,
+        reproduction: &ReproducedFindings,
+        baseline: Option<&Baseline>,
+    ) -> Self {
         let path = |index: usize| path_text(&reproduction.findings.inputs[index].path);
         let sorted = |mut indices: Vec<usize>| {
             indices.sort_unstable();
@@ -264,11 +295,19 @@ impl GroupReport {
             crash: crash(site),
             inputs: sorted(site.inputs.clone()),
         };
+        let sites = Vec::from_iter(group.sites.iter().map(site));
+        let places = Vec::from_iter(sites.iter().filter_map(|site| site.crash.place()));
+        let sources = Sources::read(&places);
+        let fingerprints =
+            BTreeSet::from_iter(sites.iter().map(|site| fingerprint(&site.crash, &sources)));
+        let fingerprints = Vec::from_iter(fingerprints);
         Self {
+            is_new: baseline.map(|baseline| !baseline.knows(&fingerprints)),
+            fingerprints,
             crash: crash(&group.sites[0]),
             inputs: sorted(group.inputs().collect()),
             example: path(group.sites[0].inputs[0]),
-            sites: group.sites.iter().map(site).collect(),
+            sites,
             merged_because: group.merged_because.clone(),
             apart_because: group.apart_because.clone(),
             related: group.related.clone(),
@@ -278,8 +317,20 @@ impl GroupReport {
         }
     }
 
+    pub(super) fn novelty(&self) -> &'static str {
+        if self.is_new == Some(true) {
+            " (new)"
+        } else {
+            ""
+        }
+    }
+
     fn text(&self, number: usize, top: usize, sources: &Sources) -> Vec<String> {
-        let title = format!("Group {number}: {}", count(self.inputs.len(), "input"));
+        let title = format!(
+            "Group {number}{}: {}",
+            self.novelty(),
+            count(self.inputs.len(), "input")
+        );
         let mut lines = Vec::new();
         if self.sites.len() == 1 {
             lines.push(format!("{title}, {}", headline(&self.crash, sources)));

@@ -5,6 +5,7 @@
 //! earlier execution on which it depends. The Causal and Contrast methods take a [`Slice`] of it,
 //! and `diagnosis` walks it. A trace that was recorded with values also has a [`ValueHistory`].
 
+mod alignment;
 mod builder;
 mod ending;
 mod graph;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use iced_x86::Instruction;
 
+pub use alignment::{Alignment, Parting};
 pub use builder::Smash;
 pub use graph::{Link, Node};
 pub use heap::Allocation;
@@ -176,6 +178,14 @@ impl Trace {
         let all = &self.heap.allocations;
         all.iter()
             .rfind(|block| block.allocated == call && call != 0)
+    }
+
+    /// Returns each instruction that ran, with its last execution.
+    pub fn last_executions(&self) -> impl Iterator<Item = (Address, Node)> {
+        let mut last = vec![0; self.instructions.len()];
+        (1..self.graph.end()).for_each(|node| last[self.graph.instruction(node) as usize] = node);
+        let addresses = self.instructions.iter().map(|facts| facts.address);
+        addresses.zip(last).filter(|&(_, node)| node != 0)
     }
 
     pub fn is_branch(&self, node: Node) -> bool {

@@ -19,6 +19,7 @@ use crate::triage::Error;
 use crate::triage::check_fix::history::{History, InputRole};
 use crate::triage::check_fix::{CheckRequest, FixCheck, NewCrash, old_build};
 
+pub const DEFAULT_TIME: Duration = Duration::from_secs(20);
 /// The share of the time for work. The rest is for ending the last runs and for the report.
 const WORKING_SHARE: f64 = 0.98;
 /// The number of runs below which exploring shows next to nothing.

@@ -10,6 +10,7 @@ use crate::base::pool::Deadline;
 use crate::engine::exec::{Engine, Options, RunRequirements, Runner, Subject};
 use crate::failure::Rule;
 use crate::methods::corpus::Corpus;
+use crate::report::baseline::Baseline;
 use crate::report::count;
 use crate::report::triage::{GroupReport, TriageReport, path_text};
 use crate::session::{Config, CrashSummary, Session};
@@ -18,6 +19,8 @@ use crate::triage::findings::{Finding, Findings, QueuePolicy};
 use crate::triage::group::{self, CrashGroup};
 use crate::triage::reproduce::{FindingRun, ReproducedFindings};
 
+/// The default limit, which keeps the job under a minute even if its last run is slow.
+pub const DEFAULT_TIME: Duration = Duration::from_secs(50);
 /// The least time in which an explanation is worth starting.
 const MIN_GROUP_TIME: Duration = Duration::from_millis(500);
 /// A group gets this long even if an even split gives less. The last, smallest groups get none.
@@ -35,6 +38,7 @@ pub struct TriageJob<'a> {
     /// The program and its arguments.
     pub command: &'a [OsString],
     pub rules: Vec<Rule>,
+    pub baseline: Option<Baseline>,
     pub options: Options,
     /// How each group is explained, except that the time limit covers the whole job.
     pub config: Config,
@@ -129,7 +133,7 @@ impl Grouped<'_> {
         report.stats.group_seconds = self.start.elapsed().as_secs_f64();
         report.warnings.extend(self.grouping_warning(is_partial));
         for (group, number) in self.groups.iter().zip(1..) {
-            let mut entry = GroupReport::new(group, &self.reproduction);
+            let mut entry = GroupReport::new(group, &self.reproduction, self.job.baseline.as_ref());
             entry.unexplained = self.job.explains.then(|| "interrupted".to_owned());
             report.groups.push(entry);
             if let Some(out) = &self.out {

@@ -1,5 +1,6 @@
 //! Tests the command line as a user would use it.
 
+mod ask;
 mod bad_input;
 mod builds;
 mod check_fix;

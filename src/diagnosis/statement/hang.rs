@@ -10,11 +10,12 @@ use super::comparison::Comparison;
 use super::terms::Term;
 use super::{DiagnosisKind, Event, Examiner, Role, Share};
 use crate::base::text::count;
+use crate::diagnosis::value_slice::call_stack;
 use crate::failure::FailureKind;
 use crate::trace::{Link, Node};
 
 /// The last rounds are compared, as far as they lie within this many nodes.
-const MAX_ROUNDS: usize = 200;
+const MAX_ROUNDS: usize = 1000;
 const MAX_NODES: Node = 4 << 20;
 /// A cycle of rounds must have been seen this often to count as one.
 const MIN_CYCLES: usize = 3;
@@ -35,10 +36,18 @@ impl Examiner<'_> {
             return self.endless_call(end);
         }
         let Some(found) = self.last_loop() else {
-            let text = format!(
-                "The program {}, in calls that branch out{at} and not in a loop.",
-                self.symptom()
-            );
+            let text = match self.trace.is_branch(end)
+                || self.trace.instruction(end).is_jmp_short_or_near()
+            {
+                true => format!(
+                    "The program {}, in long rounds of the loop{at}.",
+                    self.symptom()
+                ),
+                false => format!(
+                    "The program {}, in calls that branch out{at}.",
+                    self.symptom()
+                ),
+            };
             self.state(Event::Fault, end, text);
             return Some(DiagnosisKind::SlowLoop);
         };
@@ -177,21 +186,29 @@ impl Examiner<'_> {
             )
         };
         let values = Vec::from_iter(found.rounds.iter().map(compared));
-        if period(&values, |one, other| one == other).is_some() {
-            let rounds = count(values.len(), "round");
-            return (
-                true,
-                format!("its tests have seen no new value in the last {rounds}"),
-            );
+        let rounds = count(values.len(), "round");
+        match period(&values, |one, other| one == other) {
+            Some(1) => {
+                return (
+                    true,
+                    format!("its tests have seen no new value in the last {rounds}"),
+                );
+            }
+            Some(period) => {
+                return (
+                    true,
+                    format!("its tests see the same values again every {period} rounds"),
+                );
+            }
+            None => {}
         }
         let estimates = (0..found.exits.len()).filter_map(|exit| {
             let gaps: Vec<i128> = values
                 .iter()
-                .take(MIN_CYCLES)
                 .map(|round| round[exit].as_ref()?.gap())
                 .collect::<Option<_>>()?;
             let step = gaps[0] - gaps[1];
-            (step != 0 && step == gaps[1] - gaps[2])
+            (step != 0 && gaps.windows(2).all(|pair| pair[0] - pair[1] == step))
                 .then(|| (found.exits[exit], -gaps[0] / step, gaps[0] % step == 0))
         });
         let estimates = Vec::from_iter(estimates);
@@ -258,8 +275,11 @@ impl Examiner<'_> {
         {
             if own.insert(trace.address(node)) {
                 self.involve(Share::Carries, node);
+                self.accomplices
+                    .extend(trace.is_branch(node).then_some(node));
             }
         }
+        self.tell_failed_read(found);
         self.culprits.extend(&found.exits);
         let tests = found
             .exits
@@ -297,6 +317,41 @@ impl Examiner<'_> {
                 self.follow_verdict(test);
             }
         }
+    }
+
+    /// Says so if the latest rounds go on reading at the end of a file.
+    fn tell_failed_read(&mut self, found: &Loop) {
+        let (trace, frame) = (self.trace, self.trace.frame(self.trace.end.node));
+        let has_failed = |&node: &Node| {
+            let result = || self.history.result(node).map(|number| number.bits as i32);
+            let name = trace
+                .is_call(node)
+                .then(|| trace.library_callee(node))
+                .flatten();
+            match name.map(|name| name.trim_end_matches("_unlocked")) {
+                Some("getc" | "fgetc" | "getchar" | "getline" | "getdelim") => result() == Some(-1),
+                Some("read" | "fread" | "fgets") => result() == Some(0),
+                _ => false,
+            }
+        };
+        let reads = found
+            .rounds
+            .iter()
+            .take(MIN_CYCLES)
+            .map(|round| round.clone().find(has_failed));
+        let Some(read) = reads.collect::<Option<Vec<Node>>>().map(|reads| reads[0]) else {
+            return;
+        };
+        let call = call_stack(trace, read)
+            .find(|&call| trace.frame(call) == frame)
+            .unwrap_or(read);
+        let text = format!(
+            "Each round reads{}, where {} finds the end of the file.",
+            self.at(call),
+            self.callee_name(read)
+        );
+        self.state(Event::Read, call, text);
+        self.culprits.push(call);
     }
 
     /// Returns the addition by which a round should advance `term`, if that adds a variable zero.

@@ -27,16 +27,21 @@ mod recursion;
 mod result;
 mod target;
 mod terms;
+mod witness;
 
 use std::cell::OnceCell;
 
 pub use facts::{Access, Diagnosis, DiagnosisKind, Event, Fact, Operand, Role};
+pub use origin::describe_ranges;
 pub use race::diagnose_race;
+pub use witness::Witness;
 
 use super::value_slice::call_stack;
 use crate::failure::{Crash, FailureKind, SanitizerRemarks};
 use crate::program::{Address, SourceLine};
 use crate::trace::{Node, Trace, ValueHistory};
+
+const STEPS_TO_ACCOMPLICE: u16 = 1;
 
 /// What an instruction has to do with a diagnosis. Ranking goes by these, and more instructions
 /// have one than the text names.
@@ -58,29 +63,24 @@ pub enum Share {
 pub struct Findings {
     pub diagnosis: Diagnosis,
     pub involved: Vec<(Address, Share)>,
-    /// The nodes that are as much at fault as the one with which the trace ends.
-    pub culprits: Vec<Node>,
+    /// The nodes that are at fault beside the one with which the trace ends, each with the number
+    /// of steps that it counts as lying from there.
+    pub culprits: Vec<(Node, u16)>,
 }
 
 /// Returns the diagnosis of a traced failure, if one can be made.
 pub fn diagnose(trace: &Trace, remarks: &SanitizerRemarks) -> Option<Findings> {
-    let mut examiner = Examiner {
-        trace,
-        history: trace.history()?,
-        crash: trace.outcome.crash()?,
-        remarks,
-        tainted: OnceCell::new(),
-        access: None,
-        facts: Vec::new(),
-        operands: Vec::new(),
-        involved: Vec::new(),
-        culprits: Vec::new(),
-    };
+    let mut examiner = Examiner::new(trace.history()?, trace.outcome.crash()?, remarks);
     let kind = examiner.examine()?;
+    let accomplices = examiner
+        .accomplices
+        .iter()
+        .map(|&node| (node, STEPS_TO_ACCOMPLICE));
+    let culprits = accomplices.chain(examiner.culprits.iter().map(|&node| (node, 0)));
     Some(Findings {
         diagnosis: Diagnosis::new(kind, examiner.access, examiner.facts, examiner.operands),
         involved: examiner.involved,
-        culprits: examiner.culprits,
+        culprits: culprits.collect(),
     })
 }
 
@@ -96,10 +96,29 @@ struct Examiner<'t> {
     facts: Vec<Fact>,
     operands: Vec<Operand>,
     involved: Vec<(Address, Share)>,
+    /// The nodes that are as much at fault as the one with which the trace ends.
     culprits: Vec<Node>,
+    /// The nodes that could have averted the failure, though it depends on none of their values.
+    accomplices: Vec<Node>,
 }
 
-impl Examiner<'_> {
+impl<'t> Examiner<'t> {
+    fn new(history: ValueHistory<'t>, crash: &'t Crash, remarks: &'t SanitizerRemarks) -> Self {
+        Self {
+            trace: history.trace,
+            history,
+            crash,
+            remarks,
+            tainted: OnceCell::new(),
+            access: None,
+            facts: Vec::new(),
+            operands: Vec::new(),
+            involved: Vec::new(),
+            culprits: Vec::new(),
+            accomplices: Vec::new(),
+        }
+    }
+
     fn examine(&mut self) -> Option<DiagnosisKind> {
         let (kind, end) = (&self.crash.kind, &self.trace.end);
         if self.crash.is_stack_overflow() {

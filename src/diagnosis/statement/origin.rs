@@ -275,7 +275,7 @@ impl Examiner<'_> {
 }
 
 /// Returns "input byte 8" or "input bytes 8-9 and 12".
-fn describe_ranges(ranges: &[Range<usize>]) -> String {
+pub fn describe_ranges(ranges: &[Range<usize>]) -> String {
     let show = |range: &Range<usize>| match range.len() {
         1 => range.start.to_string(),
         _ => format!("{}-{}", range.start, range.end - 1),

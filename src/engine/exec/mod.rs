@@ -37,6 +37,7 @@ pub use process::temporary::TemporaryFolder;
 pub use process::tool::{RunningTool, ToolEnd, run_logged};
 pub use process::watch::HANG_TIME;
 pub use runner::Runner;
+pub use seed::agreement::describe_outcome;
 pub use seed::file_usage::FileUsage;
 pub use seed::labels::AddressLayout;
 pub use seed::no_crash::{CORE_FILE_ADVICE, is_core_file};

@@ -21,7 +21,7 @@ use crate::base::monitor::Monitor;
 use crate::base::pool::run_workers;
 use crate::base::sync::lock;
 use crate::engine::probe::{Probes, covered_functions_and_callees};
-use crate::failure::{Crash, MAX_FRAMES};
+use crate::failure::{Crash, MAX_FRAMES, Rule};
 use crate::program::{Binary, Program, is_other_unwinder};
 
 /// A program with more instructions (about 16 MB of code) is cut down to the functions near the
@@ -262,6 +262,16 @@ impl Subject {
     /// Returns an input for each unit test of a program that takes no input of the user's.
     pub fn unit_tests(&self) -> Result<Vec<Vec<u8>>, Error> {
         self.launcher.all_tests()
+    }
+
+    /// Returns the standard output and standard error of a run of `input`, with all that a plain
+    /// run still has in its buffers when it fails.
+    pub fn unbuffered_output(&self, input: &[u8]) -> Result<[Vec<u8>; 2], Error> {
+        let mut judged = self.duplicate();
+        // Any rule makes a server keep the output.
+        judged.launcher_mut().command.fail_if = vec![Rule::Exit(None)];
+        let mut server = judged.start_fork_server(&Probes::Coverage)?;
+        server.run_for_output(input, self.generous_timeout())
     }
 
     pub fn seed(&self) -> &[u8] {

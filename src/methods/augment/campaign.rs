@@ -131,7 +131,7 @@ impl<'a> Campaign<'a> {
     fn show_progress(&self) {
         let stats = self.meter.stats();
         self.meter.show_progress(&format!(
-            "{} runs ({:.0} a second), {} crashing and {} passing inputs kept",
+            "{} runs ({:.0} a second), {} failing and {} passing inputs kept",
             stats.executions,
             stats.executions as f64 / stats.seconds,
             self.builder.count(Label::Crash),

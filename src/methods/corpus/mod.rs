@@ -2,6 +2,7 @@
 //! extraction ranks lines from.
 
 mod files;
+pub mod nearest;
 pub mod survey;
 mod tally;
 

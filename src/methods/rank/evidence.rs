@@ -117,12 +117,62 @@ pub struct InputEdit {
     pub with: Vec<u8>,
 }
 
+impl InputEdit {
+    /// Returns the edit that turns `from` into `to`, keeping their common prefix and suffix.
+    pub fn between(from: &[u8], to: &[u8]) -> Self {
+        let same = |(a, b): &(&u8, &u8)| a == b;
+        let prefix = from.iter().zip(to).take_while(same).count();
+        let ends = from[prefix..].iter().rev().zip(to[prefix..].iter().rev());
+        let suffix = ends.take_while(same).count();
+        Self {
+            replace: prefix..from.len() - suffix,
+            with: to[prefix..to.len() - suffix].to_vec(),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.replace.len().max(self.with.len())
+    }
+
+    /// Returns `input` after the edit, unless that lies outside it.
+    pub fn apply(&self, input: &[u8]) -> Option<Vec<u8>> {
+        let (before, after) = (
+            input.get(..self.replace.start)?,
+            input.get(self.replace.end..)?,
+        );
+        Some([before, &self.with, after].concat())
+    }
+}
+
 impl InputEvidence {
     /// Returns the nearest passing input, by applying its edit to the smallest crashing one.
     pub fn passing(&self) -> Option<Vec<u8>> {
-        let (input, edit) = (&self.smallest_crashing, self.nearest_passing.as_ref()?);
-        let before = input.get(..edit.replace.start)?;
-        let after = input.get(edit.replace.end..)?;
-        Some([before, &edit.with, after].concat())
+        self.nearest_passing
+            .as_ref()?
+            .apply(&self.smallest_crashing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_is_the_least_edit_that_gives_the_other_input() {
+        for (from, to, expected) in [
+            ("abcd", "aXd", 2),
+            ("aa", "aaa", 1),
+            ("ab", "", 2),
+            ("a", "a", 0),
+        ] {
+            let edit = InputEdit::between(from.as_bytes(), to.as_bytes());
+            assert_eq!(edit.size(), expected);
+            let evidence = InputEvidence {
+                smallest_crashing: from.into(),
+                bytes_that_matter: Vec::new(),
+                nearest_passing: Some(edit),
+            };
+            assert_eq!(evidence.passing().unwrap(), to.as_bytes());
+        }
     }
 }

@@ -21,6 +21,8 @@ const MAX_BIT_OFFSET: i64 = 8 << 16;
 
 /// A parameter or a local variable.
 pub struct SourceVariable {
+    pub(super) name: String,
+    pub(super) ty: Type,
     /// Ranges of the variable's bytes, each with its location. An optimised-out variable has none.
     pub pieces: Vec<(Range<u64>, VariableStorage)>,
     /// The variable itself if it is a scalar, or else its first members and elements.
@@ -34,6 +36,25 @@ pub enum VariableStorage {
     Memory(Register, i64),
     /// `Indirect(base, slot, offset)` is in memory at `*(base + slot) + offset`.
     Indirect(Register, i64, i64),
+    /// In a module's image, at an offset from this address.
+    Static(Address, i64),
+    /// In memory at this address of the run.
+    Absolute(u64),
+}
+
+impl VariableStorage {
+    /// Returns the storage of the byte that lies `distance` further on, if that is known.
+    pub fn advanced(self, distance: i64) -> Option<Self> {
+        Some(match self {
+            Self::Register(_) => (distance == 0).then_some(self)?,
+            Self::Memory(base, offset) => Self::Memory(base, offset.wrapping_add(distance)),
+            Self::Indirect(base, slot, offset) => {
+                Self::Indirect(base, slot, offset.wrapping_add(distance))
+            }
+            Self::Static(start, offset) => Self::Static(start, offset.wrapping_add(distance)),
+            Self::Absolute(address) => Self::Absolute(address.wrapping_add_signed(distance)),
+        })
+    }
 }
 
 /// A number or a pointer within a variable.
@@ -73,23 +94,26 @@ impl Program {
     /// Returns the variables of the innermost function, which may be an inlined one, that are in
     /// scope just before the instruction at `address`.
     pub fn variables_at(&self, address: Address) -> Vec<SourceVariable> {
-        let list = |query: &NameQuery| {
-            let all = query.function.variables.iter();
-            let mut visible =
-                Vec::from_iter(all.filter(|variable| covers(&variable.scope.code, address.offset)));
-            let innermost = visible.iter().max_by_key(|variable| variable.scope.depth)?;
-            let function = innermost.scope.function.clone();
-            visible.retain(|variable| variable.scope.function == function);
-            let is_shadowed = |variable: &Variable| {
-                let mut namesakes = visible.iter().filter(|other| other.name == variable.name);
-                namesakes.any(|other| other.scope.depth > variable.scope.depth)
-            };
-            let shown = visible.iter().filter(|variable| !is_shadowed(variable));
-            let described = shown.map(|variable| describe(query, variable, address.offset));
-            Some(described.collect())
-        };
+        let list = |query: &NameQuery| Some(visible_variables(query, address.offset));
         self.with_query(address, list).unwrap_or_default()
     }
+}
+
+pub(super) fn visible_variables(query: &NameQuery, address: u64) -> Vec<SourceVariable> {
+    let all = query.function.variables.iter();
+    let mut visible = Vec::from_iter(all.filter(|variable| covers(&variable.scope.code, address)));
+    let Some(innermost) = visible.iter().max_by_key(|variable| variable.scope.depth) else {
+        return Vec::new();
+    };
+    let function = innermost.scope.function.clone();
+    visible.retain(|variable| variable.scope.function == function);
+    let is_shadowed = |variable: &Variable| {
+        let mut namesakes = visible.iter().filter(|other| other.name == variable.name);
+        namesakes.any(|other| other.scope.depth > variable.scope.depth)
+    };
+    let shown = visible.iter().filter(|variable| !is_shadowed(variable));
+    let described = shown.map(|variable| describe(query, variable, address));
+    described.collect()
 }
 
 fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVariable {
@@ -105,9 +129,25 @@ fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVaria
     if pieces.is_empty() {
         pieces.extend(variable.placements.iter().filter_map(piece));
     }
-    let (mut members, Variable { name, ty, .. }) = (Vec::new(), variable);
-    list_scalars(query.info, name, ty, (0, None), MAX_DEPTH, &mut members);
-    SourceVariable { pieces, members }
+    let Variable { name, ty, .. } = variable;
+    SourceVariable {
+        members: scalars_of(query.info, name, ty, (0, None)),
+        name: name.clone(),
+        ty: ty.clone(),
+        pieces,
+    }
+}
+
+/// Returns the scalars of an object whose `place` is its first bit and, for a bit-field, its width.
+pub(super) fn scalars_of(
+    info: &DebugInfo,
+    name: &str,
+    ty: &Type,
+    place: (i64, Option<i64>),
+) -> Vec<Scalar> {
+    let mut scalars = Vec::new();
+    list_scalars(info, name, ty, place, MAX_DEPTH, &mut scalars);
+    scalars
 }
 
 /// Expresses a placement in terms of the registers whose values a trace records.

@@ -44,6 +44,9 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
             }
             _ => writer.crash(&group.crash),
         };
+        if let Some(is_new) = group.is_new {
+            result["baselineState"] = json!(if is_new { "new" } else { "unchanged" });
+        }
         result["occurrenceCount"] = json!(group.inputs.len());
         result["properties"]["example"] = json!(group.example);
         result["properties"]["inputs"] = json!(group.inputs);

@@ -121,11 +121,12 @@ impl Trace {
 impl Slice {
     /// Slices a trace backwards from its end, and from the `further` nodes that a diagnosis has
     /// found to be at fault.
-    pub fn new(trace: &Trace, further: &[Node]) -> Self {
+    pub fn new(trace: &Trace, further: &[(Node, u16)]) -> Self {
         let classes = Vec::from_iter(trace.instructions.iter().map(|facts| facts.class));
         let mut distances = Distances::new(&trace.graph, &classes);
         let landmarks = landmarks::start_search(trace, &mut distances);
-        further.iter().for_each(|&node| distances.start_at(node, 0));
+        let further = further.iter().filter(|&&(node, _)| node != trace.end.node);
+        further.for_each(|&(node, steps)| distances.start_at(node, steps));
         let nearest_by_part = distances.measure();
         let path = |nearest: &NearestInPart| {
             let chain = distances.chain(nearest);

@@ -8,7 +8,7 @@ use iced_x86::Register;
 use super::ValueHistory;
 use crate::engine::probe::InstructionOutput;
 use crate::program::{
-    NamedValue, Site, SiteKind, SourceLine, SourceVariable, VariableStorage, zero_extend,
+    NamedValue, Scalar, Site, SiteKind, SourceLine, SourceVariable, VariableStorage, zero_extend,
 };
 use crate::trace::Node;
 
@@ -78,7 +78,7 @@ impl ValueHistory<'_> {
     }
 
     /// Returns the nodes of one execution of a line, without those of other lines in between.
-    fn nodes_on_line(self, execution: RangeInclusive<Node>) -> impl Iterator<Item = Node> {
+    pub fn nodes_on_line(self, execution: RangeInclusive<Node>) -> impl Iterator<Item = Node> {
         let (trace, first) = (self.trace, *execution.start());
         execution.filter(move |&node| {
             trace.frame(node) == trace.frame(first) && trace.same_line(node, first)
@@ -116,16 +116,23 @@ impl ValueHistory<'_> {
     /// array is listed by its members.
     pub fn variables(self, node: Node) -> Vec<ObservedValue> {
         let variables = self.trace.program.variables_at(self.trace.address(node));
-        let values = |variable: &SourceVariable| self.variable(variable, node);
+        let values =
+            |variable: &SourceVariable| self.read_object(&variable.pieces, &variable.members, node);
         variables.iter().flat_map(values).collect()
     }
 
-    fn variable(self, variable: &SourceVariable, node: Node) -> Vec<ObservedValue> {
-        let ends = variable.members.iter().map(|member| member.bytes().end);
+    /// Returns the values of the `members` of an object whose bytes are kept in these `pieces`.
+    pub(super) fn read_object(
+        self,
+        pieces: &[(Range<u64>, VariableStorage)],
+        members: &[Scalar],
+        node: Node,
+    ) -> Vec<ObservedValue> {
+        let ends = members.iter().map(|member| member.bytes().end);
         let listed = ends.max().unwrap_or(0);
         let mut contents = vec![None; listed as usize];
         let mut sources = Vec::new();
-        for (piece, storage) in &variable.pieces {
+        for (piece, storage) in pieces {
             let size = piece.end.min(listed).saturating_sub(piece.start);
             if let Some((bytes, source)) = self.read_piece(*storage, size, node) {
                 for (byte, read) in contents.iter_mut().skip(piece.start as usize).zip(bytes) {
@@ -134,7 +141,7 @@ impl ValueHistory<'_> {
                 sources.push((piece, source));
             }
         }
-        let values = variable.members.iter().map(|member| {
+        let values = members.iter().map(|member| {
             let bytes = member.bytes();
             let member_bytes = &contents[bytes.start as usize..bytes.end as usize];
             let known: Option<Vec<u8>> = member_bytes.iter().copied().collect();
@@ -157,7 +164,7 @@ impl ValueHistory<'_> {
     }
 
     /// Returns the first `size` bytes of a piece of a variable, and where they are.
-    fn read_piece(
+    pub(super) fn read_piece(
         self,
         storage: VariableStorage,
         size: u64,
@@ -168,7 +175,16 @@ impl ValueHistory<'_> {
             let contents = self.contents(bytes.clone(), node, self.lifetime(start, node));
             Some((contents, bytes))
         };
+        let read_anywhere = |start: u64| {
+            let bytes = start..start.checked_add(size).filter(|_| size > 0)?;
+            Some((self.contents(bytes.clone(), node, 1..self.end()), bytes))
+        };
         let (contents, bytes) = match storage {
+            VariableStorage::Absolute(start) => read_anywhere(start)?,
+            VariableStorage::Static(start, offset) => {
+                let bias = self.log.load_biases[start.module as usize]?;
+                read_anywhere(start.offset.wrapping_add(bias).wrapping_add_signed(offset))?
+            }
             VariableStorage::Register(register) => {
                 let bytes = self.register(register, node)?.to_le_bytes().map(Some);
                 let writer = self.register_writer(register, node);

@@ -13,6 +13,7 @@ mod input;
 mod lines;
 mod memory;
 mod operands;
+mod paths;
 mod recorder;
 mod registers;
 mod taint;

@@ -44,6 +44,12 @@ impl ValueHistory<'_> {
             .or_else(|| self.replayed_result(node))
     }
 
+    /// Returns the bits that were recorded first for `node`. Unlike [`Self::result`], it is quick
+    /// enough to ask of every node.
+    pub fn first_output(self, node: Node) -> Option<u64> {
+        self.output(node, 0)
+    }
+
     /// Works out a result that was not recorded. A sanitizer stops the program at its check, and the
     /// few instructions from there to the access never run.
     fn replayed_result(self, node: Node) -> Option<Number> {

@@ -12,6 +12,7 @@ use std::process::{self, Child, Stdio};
 use nix::libc;
 
 use super::confine::{ChildSetup, Cleanup, confine, reap_own_children};
+use super::rules::VerdictCache;
 use super::sanitizers::{SanitizerOptions, SanitizerTuning, SignalOwner, VARIABLES};
 use super::scratch::Scratch;
 use super::unit_tests::TestFramework;
@@ -31,6 +32,7 @@ pub struct Launcher {
     pub survived_fault: SurvivedFault,
     pub watch: Watch,
     pub cutoff: Cutoff,
+    pub verdicts: VerdictCache,
     pub has_thread_sanitizer: bool,
     pub test_framework: Option<TestFramework>,
     /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
@@ -97,6 +99,7 @@ impl Launcher {
             survived_fault: SurvivedFault::Ignored,
             watch: Watch::default(),
             cutoff: Cutoff::default(),
+            verdicts: VerdictCache::default(),
             has_thread_sanitizer: false,
             test_framework: None,
             stops_panics: true,

@@ -1,22 +1,26 @@
 //! Applies the user's rules to a run that has exited, and finds the byte of output that shows a
 //! breach.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 
 use regex::bytes::Regex;
 
 use super::launch::Launcher;
 use super::plain::{self, PlainRun, quote_end};
 use super::{memory_file, watch::Watch};
+use crate::base::sync::lock;
 use crate::engine::exec::{Command, Context, Error, Harness};
 use crate::failure::{FailureKind, Outcome, Rule};
 
 const STDOUT: usize = 0;
 const STDERR: usize = 1;
 const QUOTED_CHARACTERS: usize = 100;
+const MAX_CACHED_VERDICTS: usize = 100_000;
 
 /// What GoogleTest, Catch2 and doctest print after the place of a failed expectation.
 static FAILED_TEST: LazyLock<Regex> = LazyLock::new(|| {
@@ -41,6 +45,7 @@ pub struct OutputByte {
     pub offset: usize,
 }
 
+#[derive(Clone)]
 pub enum Verdict {
     Kept,
     Broken(Breach),
@@ -48,6 +53,7 @@ pub enum Verdict {
     Unknown,
 }
 
+#[derive(Clone)]
 pub struct Breach {
     pub kind: FailureKind,
     /// The byte that shows the failure, unless only the exit does.
@@ -57,6 +63,11 @@ pub struct Breach {
     /// A clause on what the program did, such as "exits with status 3".
     pub symptom: String,
 }
+
+/// The verdicts for which another program had to be run, by a hash of the rules and of the ending.
+/// A corpus is run several times, by several executors.
+#[derive(Clone, Default)]
+pub struct VerdictCache(Arc<Mutex<HashMap<u64, Verdict>>>);
 
 pub struct Judge<'a> {
     launcher: &'a Launcher,
@@ -74,6 +85,32 @@ impl<'a> Judge<'a> {
 
     /// Returns the verdict of the first rule that is not kept.
     pub fn judge(&mut self, ending: &Ending<'_>) -> Result<Verdict, Error> {
+        let (command, cache) = (&self.launcher.command, &self.launcher.verdicts.0);
+        if command.fail_if.iter().all(|rule| rule.program().is_none()) {
+            return self.apply_rules(ending);
+        }
+        let rules = Vec::from_iter(command.fail_if.iter().map(Rule::to_string));
+        let parts = (
+            rules,
+            &command.args,
+            &command.input_name,
+            ending.input,
+            ending.status,
+            ending.output,
+        );
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one(parts);
+        if let Some(known) = lock(cache).get(&key) {
+            return Ok(known.clone());
+        }
+        let verdict = self.apply_rules(ending)?;
+        let mut cache = lock(cache);
+        if !matches!(verdict, Verdict::Unknown) && cache.len() < MAX_CACHED_VERDICTS {
+            cache.insert(key, verdict.clone());
+        }
+        Ok(verdict)
+    }
+
+    fn apply_rules(&mut self, ending: &Ending<'_>) -> Result<Verdict, Error> {
         for rule in &self.launcher.command.fail_if {
             let verdict = match rule {
                 Rule::Exit(wanted) => judge_status(ending, *wanted),

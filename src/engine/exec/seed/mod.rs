@@ -4,7 +4,7 @@
 //! ptrace gives its source line (`observer`), and our engine must then match both (`agreement`).
 //! An input that does not crash may still fail in another way (`other_failure`).
 
-mod agreement;
+pub mod agreement;
 pub mod confirm;
 pub mod engine_run;
 pub mod file_usage;

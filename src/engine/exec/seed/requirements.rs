@@ -148,6 +148,11 @@ impl RunRequirements {
         Ok(())
     }
 
+    /// Returns the time after which a run was taken to hang, if that was a failure.
+    pub fn hang_after(&self) -> Option<Duration> {
+        self.watch.hang_after
+    }
+
     /// Returns requirements that satisfy both `self` and `other`.
     pub fn merge(mut self, other: Self) -> Self {
         self.halts_on_undefined |= other.halts_on_undefined;

@@ -267,6 +267,14 @@ impl<'a> Server<'a> {
         })
     }
 
+    /// Makes one run under a rule, and returns its standard output and standard error.
+    pub fn run_for_output(&mut self, input: &[u8], time: Duration) -> Result<[Vec<u8>; 2], Error> {
+        self.run_once(input, time, None, &mut |_| false)?;
+        self.streams
+            .as_ref()
+            .map_or(Ok(Default::default()), OutputStreams::read)
+    }
+
     /// Makes one run, which is stopped when it writes the byte `stop_at`.
     fn run_once(
         &mut self,
