@@ -77,7 +77,8 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
     match report.verdict {
         FixVerdict::Fixed => Ok(()),
         FixVerdict::CannotTell => bail!(
-            "cannot tell whether the crash is fixed: {}",
+            "{}: {}",
+            report.reword("cannot tell whether the crash is fixed"),
             report.missing_evidence[0]
         ),
         _ if report.has_crashes() => bail!(report.reword("the check failed: the program crashes")),

@@ -1,6 +1,7 @@
 //! The lines that have changed since a revision, for `--since`, and how they move a ranking.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -15,7 +16,7 @@ const ODDS_OF_CHANGED: f64 = 9.0;
 pub struct ChangedLines {
     revision: String,
     /// The numbers that the changed lines have now, by the canonical path of their file.
-    by_file: BTreeMap<PathBuf, BTreeSet<u32>>,
+    by_file: BTreeMap<PathBuf, Vec<Range<u32>>>,
 }
 
 impl ChangedLines {
@@ -46,6 +47,13 @@ impl ChangedLines {
                     let flags = "diff --unified=0 --no-color --no-ext-diff --no-textconv --no-prefix --ignore-all-space";
                     let arguments = Vec::from_iter(flags.split(' ').chain([commit.trim(), "--"]));
                     by_file.extend(parse_diff(&git(root, &arguments).map_err(mistake)?, root));
+                    let added = git(root, &["ls-files", "-z", "--others", "--exclude-standard"])
+                        .map_err(mistake)?;
+                    by_file.extend(
+                        added
+                            .split_terminator('\0')
+                            .map(|name| (root.join(name), Vec::from_iter(Some(1..u32::MAX)))),
+                    );
                     is_known = true;
                 }
                 Err(why) => {
@@ -71,7 +79,7 @@ impl ChangedLines {
                 .or_insert_with(|| Path::new(&*line.file).canonicalize().ok());
             path.as_ref()
                 .and_then(|path| self.by_file.get(path))
-                .is_some_and(|lines| lines.contains(&line.line))
+                .is_some_and(|lines| lines.iter().any(|lines| lines.contains(&line.line)))
         };
         ranking
             .suspects
@@ -145,7 +153,7 @@ fn git(root: &Path, arguments: &[&str]) -> Result<String, String> {
 
 /// Returns the new numbers of the lines that a diff without context adds. Where it only removes
 /// lines, those on both sides count as changed.
-fn parse_diff(diff: &str, root: &Path) -> BTreeMap<PathBuf, BTreeSet<u32>> {
+fn parse_diff(diff: &str, root: &Path) -> BTreeMap<PathBuf, Vec<Range<u32>>> {
     let mut by_file = BTreeMap::new();
     for section in diff.split("\ndiff --git ") {
         let Some(name) = section.lines().find_map(|line| line.strip_prefix("+++ ")) else {
@@ -163,7 +171,7 @@ fn parse_diff(diff: &str, root: &Path) -> BTreeMap<PathBuf, BTreeSet<u32>> {
         };
         by_file.insert(
             root.join(name.trim_end_matches('\t')),
-            section.lines().filter_map(added).flatten().collect(),
+            section.lines().filter_map(added).collect(),
         );
     }
     by_file

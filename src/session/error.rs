@@ -21,6 +21,11 @@ pub enum Error {
     Corpus(#[from] corpus::Error),
     #[error(transparent)]
     Method(methods::ExternalFailure),
+    #[error(
+        "--only and --leave-out keep no line that ran; give a part of a source's path, such as \
+         src/ext"
+    )]
+    NoPathKept,
     #[error("cannot tell what has changed since {0}: {1}")]
     Since(String, String),
     #[error("{0} needs a build of its own: {1}")]

@@ -315,8 +315,7 @@ impl Session {
             .suspects
             .retain(|suspect| paths.keeps(&suspect.line.file));
         if ranking.suspects.is_empty() && !paths.keeps_all() {
-            let doubt = "--only and --leave-out keep no line that ran; give a part of a source's path, such as src/ext";
-            ranking.evidence.doubts.push(doubt.to_owned());
+            return Err(Error::NoPathKept);
         }
         self.changes
             .iter()

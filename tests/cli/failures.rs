@@ -108,6 +108,43 @@ fn an_endless_loop_a_slow_one_and_a_blocked_call_are_told_apart() {
 }
 
 #[test]
+fn a_repair_that_ends_only_the_known_hangs_is_not_taken() {
+    let dir = with_program("-g");
+    dir.write("input", "h@");
+    dir.succeeds("explain -i input --fe Stack --timeout 200 --out run -- ./prog @@");
+    let check = "check-fix run --execs 400 --jobs 1 --rng-seed 1 --format json -- ./prog @@";
+    dir.compile(
+        "prog",
+        &SOURCE.replace("at += size;", "at += size + (in[at] == '@');"),
+        "-g",
+    );
+    assert_eq!(dir.ends(check, 1, &[]).json()["verdict"], "not_fixed");
+}
+
+#[test]
+fn memory_that_piles_up_is_placed_at_its_loop() {
+    let dir = TestDir::empty();
+    let source = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\nint main(void) {\n\
+        for (int last = getchar(); last == 'x';) /* loop */\nmemset(malloc(1000), 1, 1000);\n}\n";
+    dir.compile("prog", source, "-g");
+    dir.write("input", "x");
+    let report = dir
+        .succeeds(&format!("{EXPLAIN} -i input --memory-limit 100 -- ./prog"))
+        .json();
+    let phrases = [
+        "needs more than 100 MB, in the loop at prog.c:5",
+        "most comes from prog.c:6",
+    ];
+    assert_found(
+        &report,
+        "out-of-memory",
+        "memory_exhaustion",
+        line_in(source, "loop"),
+        &phrases,
+    );
+}
+
+#[test]
 fn an_oversized_allocation_is_followed_to_the_input() {
     let report = explain(&with_program(ASAN), "m@", "");
     let phrases = ["malloc is asked for 17,179,869,185 bytes", "input byte 1"];

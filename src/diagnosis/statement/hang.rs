@@ -12,7 +12,7 @@ use super::{DiagnosisKind, Event, Examiner, Role, Share};
 use crate::base::text::count;
 use crate::diagnosis::value_slice::call_stack;
 use crate::failure::FailureKind;
-use crate::trace::{Link, Node};
+use crate::trace::{Link, Node, Number};
 
 /// The last rounds are compared, as far as they lie within this many nodes.
 const MAX_ROUNDS: usize = 1000;
@@ -177,12 +177,12 @@ impl Examiner<'_> {
         } else if found.exits.is_empty() {
             return (true, "no test in its rounds leads out of it".to_owned());
         }
+        let tests = Vec::from_iter(found.exits.iter().map(|&exit| self.comparison(exit)));
         let compared = |round: &Range<Node>| {
             Vec::from_iter(
-                found
-                    .exits
+                tests
                     .iter()
-                    .map(|&exit| self.compared_in(round, exit)),
+                    .map(|test| self.compared_in(round, test.as_ref()?)),
             )
         };
         let values = Vec::from_iter(found.rounds.iter().map(compared));
@@ -242,19 +242,33 @@ impl Examiner<'_> {
         }
     }
 
-    /// Returns what the test `exit` compared when it last ran in `round`.
-    fn compared_in(&self, round: &Range<Node>, exit: Node) -> Option<Compared> {
+    /// Returns what the instruction of `test` compared when it last ran in `round`. Each value is
+    /// found by the graph's edges, since a search for a register may go through the whole run.
+    fn compared_in(&self, round: &Range<Node>, test: &Comparison) -> Option<Compared> {
         let trace = self.trace;
         let is_same = |&node: &Node| {
-            trace.address(node) == trace.address(exit) && trace.frame(node) == trace.frame(exit)
+            trace.address(node) == trace.address(test.setter)
+                && trace.frame(node) == trace.frame(test.setter)
         };
-        let test = self.comparison(round.clone().rev().find(is_same)?)?;
+        let setter = round.clone().rev().find(is_same)?;
+        let number = |term: &Term| {
+            let own = trace
+                .operands(test.setter)
+                .position(|source| Some(source) == term.source);
+            let source = own.and_then(|own| trace.operands(setter).nth(own));
+            let bits = match source {
+                _ if term.is_in_memory => self.history.first_output(setter)?,
+                Some(source) if Some(source) != term.source => self.history.result(source)?.bits,
+                _ => return term.number,
+            };
+            Some(Number::new(bits, term.number?.width))
+        };
         let is_unsigned = matches!(
             trace.instruction(test.decision).condition_code(),
             ConditionCode::a | ConditionCode::ae | ConditionCode::b | ConditionCode::be
         );
         let value = |term: &Term| {
-            term.number.map(|number| {
+            number(term).map(|number| {
                 if is_unsigned {
                     number.bits.into()
                 } else {
@@ -311,8 +325,24 @@ impl Examiner<'_> {
                 self.follow(Role::Step, &step, sum);
             }
             None => {
-                for term in variables {
-                    self.tell_if_untouched(term, found);
+                let compared = found
+                    .rounds
+                    .iter()
+                    .take(MIN_CYCLES)
+                    .filter_map(|round| self.compared_in(round, &test));
+                let compared = Vec::from_iter(compared);
+                for (index, term) in test
+                    .terms
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, term)| !term.is_constant())
+                {
+                    if compared
+                        .windows(2)
+                        .all(|pair| pair[0].0[index] == pair[1].0[index])
+                    {
+                        self.tell_if_untouched(term, found);
+                    }
                 }
                 self.follow_verdict(test);
             }

@@ -225,8 +225,9 @@ impl Examiner<'_> {
                 .copied()
                 .find(|&node| lines.insert(self.line(node)) && lines.len() == 2)
         };
-        let exit = self
-            .early_exit(owner)
+        let thrown = own.last().copied().filter(|&last| trace.is_call(last));
+        let exit = thrown
+            .or(self.early_exit(owner))
             .or_else(before_brace)
             .unwrap_or(owner);
         let function = self.line(owner).map_or("its function".into(), |line| {

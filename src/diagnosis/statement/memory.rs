@@ -11,6 +11,9 @@ use super::{DiagnosisKind, Event, Examiner, Role, Share};
 use crate::base::text::count;
 use crate::trace::Node;
 
+/// A smaller block is not what uses up the memory.
+const LARGE_BYTES: u64 = 16 << 20;
+
 impl Examiner<'_> {
     pub(super) fn excess_memory(&mut self) -> Option<DiagnosisKind> {
         let end = self.trace.end.node;
@@ -44,35 +47,35 @@ impl Examiner<'_> {
                 ),
             );
         }
-        let (bytes, blocks, call) = sites.into_values().max()?;
-        let site = self.allocation_site(call);
-        let text = format!(
-            "The program {}. When it was stopped, {} of {} bytes in all had been allocated{} and not freed.",
-            self.symptom(),
-            count(HumanCount(blocks as u64), "block"),
-            HumanCount(bytes),
-            self.at(site)
-        );
-        self.state(Event::Allocated, site, text);
-        self.involve(Share::Leaves, site);
-        match self
-            .last_loop()
-            .filter(|found| blocks > 1 || found.rounds[0].start < call)
-        {
-            Some(found) => {
-                self.state(
-                    Event::Fault,
-                    end,
-                    format!("That is repeated by the loop{}.", self.at(end)),
-                );
-                self.tell_exits(&found);
-            }
-            None => {
-                let (size, _) = self.requested_size(call)?;
+        let (largest, found) = (sites.into_values().max(), self.last_loop());
+        let at = self.at(end);
+        let text = match &found {
+            Some(_) => format!("The program {}, in the loop{at}.", self.symptom()),
+            None => format!("The program {}, and is stopped{at}.", self.symptom()),
+        };
+        self.state(Event::Fault, end, text);
+        if let Some((bytes, blocks, call)) = largest {
+            let site = self.allocation_site(call);
+            let text = format!(
+                "Of what its own code has allocated and not freed, most comes{}: {} of {} bytes in all.",
+                self.at(site).replacen(" at", " from", 1),
+                count(HumanCount(blocks as u64), "block"),
+                HumanCount(bytes),
+            );
+            self.state(Event::Allocated, site, text);
+            self.involve(Share::Leaves, site);
+            let is_repeated = found
+                .as_ref()
+                .is_some_and(|found| blocks > 1 || found.rounds[0].start < call);
+            if let Some((size, _)) = self
+                .requested_size(call)
+                .filter(|_| !is_repeated && bytes >= LARGE_BYTES)
+            {
                 self.culprits.push(call);
                 self.follow(Role::Length, &size, call);
             }
         }
+        found.inspect(|found| self.tell_exits(found));
         Some(DiagnosisKind::MemoryExhaustion)
     }
 

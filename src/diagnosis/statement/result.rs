@@ -13,7 +13,7 @@ use crate::failure::FailureKind;
 use crate::trace::Node;
 
 /// The parts of the names of library functions that write output.
-const WRITERS: [&str; 5] = ["printf", "puts", "putc", "write", "ostream"];
+const WRITERS: [&str; 6] = ["printf", "puts", "putc", "write", "ostream", "ZNSo"];
 /// If it is not known which output is wrong, this many of the last writes are followed.
 const MAX_WRITES: usize = 16;
 /// An expectation's own work is looked for among this many nodes before it fails.
@@ -43,10 +43,31 @@ impl Examiner<'_> {
             }
             _ => {}
         }
-        if !(is_output && self.crash.kind != FailureKind::TestFailure && self.follow_written(end)) {
-            self.tell_decision(site);
+        if self.crash.kind != FailureKind::TestFailure && !(is_output && self.follow_written(end)) {
+            let decided = self.maker_of_status(end).unwrap_or(site);
+            self.tell_decision(decided);
         }
         Some(DiagnosisKind::WrongResult)
+    }
+
+    /// Returns the node that chose the status with which the run ends at `end`, by `exit` or as the
+    /// result of `main`.
+    fn maker_of_status(&mut self, end: Node) -> Option<Node> {
+        let status = match self.trace.library_callee(end) {
+            Some("exit" | "Exit") => self.register_term(end, Register::EDI),
+            None if !self.trace.is_call(end) && self.crash.stack.is_empty() => {
+                self.result_term(end, end)
+            }
+            _ => return None,
+        };
+        let nodes = self.lineage(&status).nodes;
+        if nodes.iter().any(|&node| self.trace.computes(node)) {
+            self.follow(Role::Value, &status, end);
+        }
+        nodes
+            .last()
+            .copied()
+            .filter(|&birth| self.trace.controller(birth).is_some())
     }
 
     pub(super) fn overwritten_input(&mut self) -> Option<DiagnosisKind> {

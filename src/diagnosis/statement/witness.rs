@@ -33,10 +33,7 @@ impl<'t> Witness<'t> {
 
     /// Returns the condition of a branch as it held, with its values.
     pub fn condition(&self, branch: Node) -> Option<String> {
-        let test = self.0.comparison(branch)?;
-        self.0
-            .describe_comparison(&test)
-            .or_else(|| test.describe_values())
+        self.0.describe_comparison(&self.0.comparison(branch)?)
     }
 
     /// Returns the name of the function that `call` enters.

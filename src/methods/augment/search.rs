@@ -194,7 +194,10 @@ impl SearchWorker<'_, '_> {
         for input in own_inputs.step_by(runner.options().jobs.max(1)) {
             self.run(input)?;
         }
-        self.executor.fit_timeout()?;
+        // A run that is cut off early is passed over, and so could not show a hang.
+        if runner.hang_after().is_none() {
+            self.executor.fit_timeout()?;
+        }
         let mut mutant = Vec::new();
         loop {
             let (parent, other) = (self.pick(), self.pick());

@@ -28,7 +28,13 @@ impl FixCheck {
             let deadline = deadline.share(1.0 / (count - number) as f64);
             runner.set_deadline(deadline.end(Duration::ZERO));
             // Leave time to confirm a crash that is found at the last moment.
-            let searching = deadline.less(2 * median_time).share(0.98);
+            let confirming = runner.hang_after().map_or(median_time, |time| {
+                time.min(deadline.left().unwrap_or(time) / 4)
+            });
+            let (runner, searching) = (
+                &runner.suspecting_hangs(),
+                deadline.less(2 * confirming).share(0.98),
+            );
             if searching.has_passed() {
                 continue;
             }

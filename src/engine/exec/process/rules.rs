@@ -24,7 +24,7 @@ const MAX_CACHED_VERDICTS: usize = 100_000;
 
 /// What GoogleTest, Catch2 and doctest print after the place of a failed expectation.
 static FAILED_TEST: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u):[0-9]+: (Failure\n|FAILED:|(FATAL )?ERROR: (CHECK|REQUIRE))")
+    Regex::new(r"(?-u)(:[0-9]+|unknown file): (Failure\n|FAILED:|(FATAL )?ERROR: (CHECK|REQUIRE))")
         .expect("the pattern is valid")
 });
 
@@ -267,7 +267,10 @@ fn judge_status(ending: &Ending<'_>, wanted: Option<u8>) -> Verdict {
     Verdict::Broken(Breach {
         kind: failed_test.map_or(FailureKind::ExitStatus, |_| FailureKind::TestFailure),
         symptom: match failed_test {
-            Some(_) => "reports a failed expectation".to_owned(),
+            Some(byte) => format!(
+                "reports a failed expectation{}",
+                quote_report(&ending.output[byte.stream][byte.offset + 1..])
+            ),
             None => format!(
                 "exits with status {}{}",
                 ending.status,
@@ -327,6 +330,21 @@ fn quote_line(text: &[u8], offset: usize) -> String {
         .unwrap_or_default();
     let line = String::from_utf8_lossy(&line[..line.len().min(QUOTED_CHARACTERS)]);
     format!("{:?}", line.trim())
+}
+
+/// Quotes the start of what a test framework says of a failure, which has the values.
+fn quote_report(report: &[u8]) -> String {
+    const MAX_CHARACTERS: usize = 200;
+    let report = String::from_utf8_lossy(&report[..report.len().min(4 * MAX_CHARACTERS)]);
+    let lines = report
+        .lines()
+        .map(str::trim)
+        .skip_while(|line| line.is_empty());
+    let lines = lines.take_while(|line| !line.is_empty() && !line.starts_with("[  "));
+    match Vec::from_iter(lines).join(" ") {
+        text if text.is_empty() => text,
+        text => format!(" (`{text:.MAX_CHARACTERS$}`)"),
+    }
 }
 
 fn replace_path(text: &[u8], old: &Path, new: &Path) -> Vec<u8> {

@@ -43,7 +43,10 @@ impl Launcher {
         match self.test_framework.filter(|_| !self.input_is_named()) {
             // A later flag overrides an earlier one, so an empty file leaves the user's choice.
             Some(TestFramework::GoogleTest) => self.command.args.push("--gtest_flagfile=@@".into()),
-            Some(TestFramework::Catch2(_)) => self.command.args = vec!["-f".into(), "@@".into()],
+            Some(TestFramework::Catch2(_)) => {
+                self.command.args = catch2_options(&self.command.args);
+                self.command.args.extend(["-f".into(), "@@".into()]);
+            }
             None => {}
         }
     }
@@ -101,6 +104,26 @@ fn googletest_filters(listing: &str) -> Vec<String> {
         }
     }
     filters
+}
+
+/// Returns the `arguments` of a Catch2 program that do not select tests.
+fn catch2_options(arguments: &[OsString]) -> Vec<OsString> {
+    const WITH_VALUE: &str = "-c --section -r --reporter -o --out -n --name -x --abortx -w --warn \
+        -d --durations -D --min-duration -v --verbosity --order --rng-seed --use-colour --colour-mode \
+        --wait-for-keypress --shard-count --shard-index";
+    let (mut options, mut words) = (Vec::new(), arguments.iter());
+    while let Some(word) = words.next() {
+        let name = word.to_string_lossy();
+        if name == "-f" || name == "--input-file" {
+            words.next();
+        } else if name.starts_with('-') {
+            options.push(word.clone());
+            let has_value = WITH_VALUE.split(' ').any(|own| own == name)
+                || name.starts_with("--benchmark-") && name != "--benchmark-no-analysis";
+            options.extend(has_value.then(|| words.next().cloned()).flatten());
+        }
+    }
+    options
 }
 
 fn catch2_filter(name: &str) -> String {

@@ -90,6 +90,9 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
         text += "\nIt was run as a fuzzer's harness; --harness plain runs the command as it is \
                  written.";
     }
+    if !launcher.command.fail_if.is_empty() {
+        return text + "\nCheck the rule against what the program prints and returns.";
+    }
     if passed && !has_sanitizer {
         text += "\nMany memory errors go unnoticed in a plain build: rebuild with -g \
                  -fsanitize=address.";

@@ -77,6 +77,20 @@ impl Runner {
         )
     }
 
+    /// Returns the time after which a run hangs, if that is a failure.
+    pub fn hang_after(&self) -> Option<Duration> {
+        self.subject.launcher().watch.hang_after
+    }
+
+    /// Returns a runner that takes any long run for a hang, if that is a failure. It is for a search
+    /// whose findings are confirmed by plain runs.
+    pub fn suspecting_hangs(&self) -> Self {
+        match self.hang_after() {
+            Some(_) => self.watching_limits(&Outcome::Timeout),
+            None => self.with_launcher(|_| {}),
+        }
+    }
+
     /// Returns a runner that places the failure of inputs which are known to have `exceeded` a limit.
     pub fn watching_limits(&self, exceeded: &Outcome) -> Self {
         let hang_after = Some(self.generous_timeout().min(HANG_TIME));

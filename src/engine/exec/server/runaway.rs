@@ -20,8 +20,11 @@ const NO_BUDGET: RoundBudget = RoundBudget {
 };
 /// How long a run gets to respond to each way of stopping it.
 const PATIENCE: Duration = Duration::from_millis(50);
-/// A run may hold this many times its limit on memory while it is being stopped.
-const MEMORY_MARGIN: f64 = 1.25;
+/// The last way is a signal, which only a busy machine delays.
+const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
+/// A run may pass its limit on memory by this much while its loop is looked for, and by twice as
+/// much until the signal has arrived.
+const MEMORY_MARGIN_MB: u64 = 400;
 /// This is `STOP_SIGNAL` in `harness/protocol.h`.
 const STOP_SIGNAL: Signal = Signal::SIGPWR;
 
@@ -65,9 +68,9 @@ impl Server<'_> {
             Outcome::OutOfMemory => FailureKind::OutOfMemory,
             _ => FailureKind::Hang,
         };
-        let mut brief = limits.with_time(PATIENCE);
-        brief.memory_mb = (limits.memory_mb as f64 * MEMORY_MARGIN) as u64;
         for attempt in 0..3 {
+            let mut brief = limits.with_time(PATIENCE);
+            brief.memory_mb = limits.memory_mb.saturating_add(MEMORY_MARGIN_MB);
             let left = rounds_left(&self.channel.shared);
             match (attempt, left.get() as i64) {
                 // The probes' subtraction is not atomic, and so may undo one store.
@@ -86,7 +89,8 @@ impl Server<'_> {
                     }
                     // It fails only if the run has just ended, which the wait then shows.
                     let _ = process.map(|process| kill(process, STOP_SIGNAL));
-                    brief.memory_mb = 2 * limits.memory_mb;
+                    brief = brief.with_time(SIGNAL_PATIENCE);
+                    brief.memory_mb = brief.memory_mb.saturating_add(MEMORY_MARGIN_MB);
                 }
             }
             match self.await_event(brief, sink) {

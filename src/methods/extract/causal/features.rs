@@ -23,6 +23,9 @@ pub struct Features {
     /// Whether one operation was given a value that it cannot take: a null pointer, a zero divisor,
     /// or a number that overflows it.
     pub is_bad_operand: bool,
+    /// Whether the failure is a result that breaks a rule, on an input that can be varied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wrong_result: bool,
     /// The lines that the crashing run executed, nearest to the fault first. A table for training
     /// keeps only some.
     pub lines: Vec<LineFeatures>,

@@ -106,6 +106,8 @@ impl<'a> Observations<'a> {
                         | DiagnosisKind::UndefinedBehaviour
                 )
             ),
+            is_wrong_result: crash.subject.crash().kind.breaks_rule()
+                && !crash.subject.command().has_no_input,
             lines: measured.into_values().collect(),
             sources: Vec::from_iter(crash.lines.iter().map(|line| line.source.clone())),
         }

@@ -116,16 +116,29 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
         let sentence = "this call is part of the recursion that exhausts the stack";
         return (sentence.into(), "makes a call of the recursion".into());
     }
-    let role = match crash.kind {
-        _ if crash.kind.is_crash() => None,
-        FailureKind::Blocked => Some("leads to the call that waits"),
-        _ if crash.kind.is_runaway() => Some("keeps the run going"),
-        _ if crash.kind.is_out_of_memory() => Some("asks for the memory"),
-        FailureKind::MemoryLeak if traced.line_at(at) == crash.place => {
-            Some("allocates the block that leaks")
+    let line = traced.line_at(at);
+    let mut facts = traced
+        .analysis
+        .diagnosis
+        .iter()
+        .flat_map(|diagnosis| &diagnosis.facts);
+    let role = match (&crash.kind, line == crash.place || crash.place.is_none()) {
+        (kind, _) if kind.is_crash() => None,
+        (FailureKind::Blocked, _) => Some("leads to the call that waits"),
+        (kind, true) if kind.is_runaway() => Some("keeps the run going"),
+        (kind, false) if kind.is_runaway() => Some("has a part in the rounds that do not end"),
+        (kind, _) if kind.is_out_of_memory() => Some("asks for the memory"),
+        (FailureKind::MemoryLeak, _)
+            if facts.any(|fact| fact.event == Event::Lost && fact.line == line) =>
+        {
+            Some("loses the last pointer to the block")
         }
-        FailureKind::MemoryLeak => Some("loses the last pointer to the block"),
-        _ => Some("shows the failure"),
+        (FailureKind::MemoryLeak, true) => Some("allocates the block that leaks"),
+        (FailureKind::MemoryLeak, false) => {
+            Some("runs while its function has the block that leaks")
+        }
+        (_, true) => Some("shows the failure"),
+        (_, false) => Some("has a part in the result that is wrong"),
     };
     if let Some(role) = role {
         return (format!("it {role}"), role.to_owned());

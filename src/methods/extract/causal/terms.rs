@@ -39,17 +39,18 @@ pub const TERMS: &[Term] = &[
         name: "distance_power",
         is_odds: false,
         factor: |factors| &mut factors.nearness,
-        cost: |line, _| {
-            line.distance
-                .map_or(MAX_DISTANCE, |steps| steps.min(MAX_DISTANCE))
-                .ln_1p()
+        cost: |line, crash| {
+            let steps = line
+                .distance
+                .map_or(MAX_DISTANCE, |steps| steps.min(MAX_DISTANCE));
+            locality(crash) * steps.ln_1p()
         },
     },
     Term {
         name: "involved_odds",
         is_odds: true,
         factor: |factors| &mut factors.part,
-        cost: |line, _| lacks(line, Cue::Involved),
+        cost: |line, crash| locality(crash) * lacks(line, Cue::Involved),
     },
     Term {
         name: "release_odds",
@@ -115,7 +116,7 @@ pub const TERMS: &[Term] = &[
         name: "callers_power",
         is_odds: false,
         factor: |factors| &mut factors.specificity,
-        cost: |line, _| f64::from(line.function.callers.max(1)).ln(),
+        cost: |line, crash| locality(crash) * f64::from(line.function.callers.max(1)).ln(),
     },
     Term {
         name: "callee_power",
@@ -136,6 +137,12 @@ pub const TERMS: &[Term] = &[
         cost: |line, _| lacks(line, Cue::RanOnce),
     },
 ];
+
+/// Returns how much the terms count that expect the cause near the failure. A wrong result shows
+/// only when it is printed, which is as far from one cause as from another.
+fn locality(crash: &Features) -> f64 {
+    if crash.is_wrong_result { 0.25 } else { 1.0 }
+}
 
 fn lacks(line: &LineFeatures, cue: Cue) -> f64 {
     f64::from(!line.cues.contains(&cue))
