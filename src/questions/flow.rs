@@ -178,11 +178,15 @@ impl Inquiry {
         }
         if latest.len() > MAX_PARTINGS + 1 {
             answer.note(&format!(
-                "They part at {} in all; --minimised may give fewer.",
+                "They part at {} in all.",
                 count(latest.len(), "place")
             ));
         }
         answer.note(&self.describe_passing(passing));
+        if self.subject.seed() == self.corpus.seed() {
+            answer
+                .note("The minimised input and its nearest passing one often part more tellingly.");
+        }
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Answers `origin` and `block`: where a value has come from, and what became of a heap block.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::answer::{Answer, Row};
 use super::inquiry::history;
@@ -13,6 +13,8 @@ use crate::trace::{BlockEventKind, Node, ObservedValue};
 
 const MAX_STEPS: usize = 200;
 const MAX_CALLERS: usize = 6;
+const MAX_WRITES: usize = 40;
+const MAX_WRITES_SEARCHED: usize = 100_000;
 
 impl Inquiry {
     /// Returns the one value that `path` has at a line, the moment of that, and words for the place.
@@ -23,9 +25,12 @@ impl Inquiry {
         path: &str,
     ) -> Result<(ObservedValue, Node, String), Error> {
         let index = line.choose(execution)?;
-        let (trace, span, place) = (&self.failing, &line.executions[index], line.describe(index));
-        let values = computed_in_line(trace, span, path)
-            .map_or_else(|| evaluate(trace, span, path), |value| Ok(vec![value]));
+        let (trace, span) = (&self.failing, &line.executions[index]);
+        let (values, when) = match computed_in_line(trace, span, path) {
+            Some(value) => (Ok(vec![value]), "in"),
+            None => (evaluate(trace, span, path), "just before"),
+        };
+        let place = format!("{when} {}", line.describe(index));
         let why = match values.as_deref() {
             Ok([value]) => {
                 return Ok((value.clone(), history(trace).start_of(span.clone()), place));
@@ -63,7 +68,7 @@ impl Inquiry {
             (true, false) => String::new(),
         };
         answer.summarise(&format!(
-            "`{}` is {} at {place}.{bytes}",
+            "`{}` is {} {place}.{bytes}",
             value.name,
             value.text().unwrap_or("not known")
         ));
@@ -137,7 +142,7 @@ impl Inquiry {
                 (
                     value.value.map(|(bits, _)| bits),
                     moment,
-                    format!("`{path}` at {place}"),
+                    format!("`{path}` {place}"),
                 )
             }
             None => {
@@ -167,7 +172,7 @@ impl Inquiry {
         ));
         answer.begin("Its life");
         let witness = Witness::new(history);
-        for (node, event) in life.events {
+        for &(node, event) in &life.events {
             let event = match event {
                 BlockEventKind::Allocated { size } => {
                     format!("allocates it, with {}", count(size, "byte"))
@@ -188,6 +193,49 @@ impl Inquiry {
             let callers =
                 String::from_iter(callers.map(|line| format!(", from {}", line.short_name())));
             answer.say(witness.line(node), event + &callers);
+        }
+        let is_freed = |&&(_, event): &&(Node, BlockEventKind)| event == BlockEventKind::Freed;
+        let freed = life
+            .events
+            .iter()
+            .find(is_freed)
+            .map_or(history.end(), |&(node, _)| node);
+        let mut seen = HashSet::new();
+        let writes = history
+            .writes_to(life.bytes.clone(), life.events[0].0 + 1..freed)
+            .take(MAX_WRITES_SEARCHED);
+        let calls = |node: Node| {
+            Vec::from_iter(
+                std::iter::once(node)
+                    .chain(trace.callers(node))
+                    .take(2)
+                    .map(|node| trace.address(node)),
+            )
+        };
+        answer.begin("Its writes, latest first, each once for a line and its caller");
+        for node in writes
+            .filter(|&node| seen.insert(calls(node)))
+            .take(MAX_WRITES)
+        {
+            let (name, failing) = Some(witness.result(node))
+                .filter(|_| !trace.is_call(node))
+                .unwrap_or_default();
+            let offset = history
+                .accessed_bytes(node)
+                .map(|bytes| format!("at offset {}", bytes.start.wrapping_sub(start) as i64));
+            let caller = trace
+                .callers(node)
+                .flat_map(|call| trace.lines(call))
+                .next();
+            let caller = caller.map(|line| format!("from {}", line.short_name()));
+            let text = Vec::from_iter(offset.into_iter().chain(caller)).join(", ");
+            answer.add(Row {
+                line: witness.line(node),
+                failing: failing.filter(|_| name.is_some()),
+                name,
+                text,
+                ..Row::default()
+            });
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::answer::{Answer, Row};
 use super::inquiry::history;
 use super::lines::{FoundLine, Span};
 use super::{Error, Execution, Inquiry};
-use crate::trace::{ObservedValue, Trace};
+use crate::trace::{ObservedValue, Trace, ValueSource};
 
 const UNKNOWN: &str = "<unknown>";
 const UNKNOWN_NOTE: &str =
@@ -47,11 +47,18 @@ impl Inquiry {
             Ok::<_, Error>(())
         };
         let given = |trace: &Trace, span: &Span| {
-            let values: Result<Vec<_>, _> = wanted
-                .iter()
-                .map(|path| evaluate(trace, span, path))
-                .collect();
-            values.map(|values| values.concat())
+            let readings = Vec::from_iter(wanted.iter().map(|path| evaluate(trace, span, path)));
+            let has_any = readings.iter().any(Result::is_ok);
+            let values = readings
+                .into_iter()
+                .zip(wanted)
+                .map(|(reading, path)| match reading {
+                    Err(why) if has_any => Ok(vec![unreadable(path, &why)]),
+                    reading => reading,
+                });
+            values
+                .collect::<Result<Vec<_>, _>>()
+                .map(|values| values.concat())
         };
         let variables = |trace: &Trace, span: &Span| {
             Ok(history(trace).variables(history(trace).start_of(span.clone())))
@@ -152,6 +159,16 @@ impl Inquiry {
 
 type Reading = Result<Vec<ObservedValue>, String>;
 type Reader<'a> = dyn Fn(&Trace, &Span) -> Reading + 'a;
+
+/// Returns a stand-in for one of several expressions, which says why it has no value.
+fn unreadable(path: &str, why: &str) -> ObservedValue {
+    let cause = why.split(". These").next().unwrap_or(why);
+    ObservedValue {
+        name: path.to_owned(),
+        value: Some((0, format!("<{cause}>"))),
+        source: ValueSource::Unknown,
+    }
+}
 
 /// Makes a row of each value of the failing run, and of the passing run's of the same name.
 fn pair(failing: Option<Reading>, passing: Option<Reading>) -> Result<Vec<Row>, String> {

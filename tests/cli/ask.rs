@@ -62,12 +62,13 @@ fn each_question_is_answered_with_the_facts_of_the_run() {
             &["Execution 1:\n  i = 0", "Execution 4:\n  i = 3"],
         ),
         (
-            "values <fill> *table table->title table->cells[2] tables_made",
+            "values <fill> *table table->title table->cells[i-1] tables_made other",
             &[
                 "table->rows = 3",
                 "\"sums\"",
                 "table->cells[2] = 20",
                 "tables_made = 1",
+                "other = <no variable",
             ],
         ),
         (
@@ -111,7 +112,7 @@ fn each_question_is_answered_with_the_facts_of_the_run() {
             &[
                 "offset 12 of the 12-byte heap block",
                 "<allocate> in main: allocates it",
-                "first writes",
+                "at offset 8",
             ],
         ),
         (

@@ -10,7 +10,7 @@ use super::terms::Term;
 use super::{DiagnosisKind, Event, Examiner, Role, Share};
 use crate::diagnosis::value_slice::{call_stack, is_bulk_copy, is_user_code};
 use crate::failure::FailureKind;
-use crate::trace::Node;
+use crate::trace::{Node, Number};
 
 /// The parts of the names of library functions that write output.
 const WRITERS: [&str; 6] = ["printf", "puts", "putc", "write", "ostream", "ZNSo"];
@@ -44,30 +44,32 @@ impl Examiner<'_> {
             _ => {}
         }
         if self.crash.kind != FailureKind::TestFailure && !(is_output && self.follow_written(end)) {
-            let decided = self.maker_of_status(end).unwrap_or(site);
-            self.tell_decision(decided);
+            self.follow_status(end, site);
         }
         Some(DiagnosisKind::WrongResult)
     }
 
-    /// Returns the node that chose the status with which the run ends at `end`, by `exit` or as the
-    /// result of `main`.
-    fn maker_of_status(&mut self, end: Node) -> Option<Node> {
+    /// Follows the status with which the run ends at `end`, if that is computed. Otherwise tells of
+    /// the test that chose it, or that led to `site`.
+    fn follow_status(&mut self, end: Node, site: Node) {
         let status = match self.trace.library_callee(end) {
             Some("exit" | "Exit") => self.register_term(end, Register::EDI),
             None if !self.trace.is_call(end) && self.crash.stack.is_empty() => {
                 self.result_term(end, end)
             }
-            _ => return None,
+            _ => return self.tell_decision(site),
         };
         let nodes = self.lineage(&status).nodes;
-        if nodes.iter().any(|&node| self.trace.computes(node)) {
-            self.follow(Role::Value, &status, end);
-        }
-        nodes
+        let chosen = nodes
             .last()
-            .copied()
-            .filter(|&birth| self.trace.controller(birth).is_some())
+            .filter(|&&birth| self.trace.controller(birth).is_some());
+        match nodes
+            .iter()
+            .any(|&node| self.trace.computes(node) && self.trace.operands(node).next().is_some())
+        {
+            true => _ = self.follow(Role::Value, &status, end),
+            false => self.tell_decision(chosen.copied().unwrap_or(site)),
+        }
     }
 
     pub(super) fn overwritten_input(&mut self) -> Option<DiagnosisKind> {
@@ -153,11 +155,22 @@ impl Examiner<'_> {
             }
         } else {
             let passed = Vec::from_iter(trace.operands(call));
-            let terms =
-                [RDI, RSI, RDX, RCX, R8, R9].map(|register| self.register_term(call, register));
+            // An `int` fills only half of its register.
+            let argument = |register: Register| {
+                let whole = self.register_term(call, register);
+                match whole.source.and_then(|source| self.history.result(source)) {
+                    Some(Number { width: 4, .. }) => {
+                        self.register_term(call, register.full_register32())
+                    }
+                    _ => whole,
+                }
+            };
+            let terms = [RDI, RSI, RDX, RCX, R8, R9].map(argument);
             let is_number = |term: &Term| {
                 term.source.is_some_and(|source| passed.contains(&source))
-                    && term.number.is_some_and(|number| !is_address(number.bits))
+                    && term
+                        .number
+                        .is_some_and(|number| number.width == 4 || !is_address(number.bits))
             };
             self.follow_terms(&Vec::from_iter(terms.into_iter().filter(is_number)), call);
         }

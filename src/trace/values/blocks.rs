@@ -120,6 +120,17 @@ impl<'t> ValueHistory<'t> {
         overwrite.map(|access| access.node).or(freed)
     }
 
+    /// Returns those of `nodes` that are known to write any of `bytes`, latest first.
+    pub fn writes_to(self, bytes: Range<u64>, nodes: Range<Node>) -> impl Iterator<Item = Node> {
+        let is_write = move |access: &MemoryAccess| {
+            self.is_write(access) && access.bulk != Some(BulkEffect::PassPointer)
+        };
+        self.accesses(bytes, nodes)
+            .rev()
+            .filter(is_write)
+            .map(|access| access.node)
+    }
+
     /// Returns the blocks that were still allocated when the run ended.
     pub fn live_blocks(self) -> impl Iterator<Item = &'t Allocation> {
         (self.trace.heap.allocations.iter())

@@ -14,7 +14,7 @@ type Pieces = Vec<(Range<u64>, VariableStorage)>;
 
 impl ValueHistory<'_> {
     /// Returns the value of `path` just before `node`, or else those of its members. An index may
-    /// be a path itself. The error says why there is nothing to read.
+    /// be a sum of paths. The error says why there is nothing to read.
     pub fn evaluate(self, path: &str, node: Node) -> Result<Vec<ObservedValue>, String> {
         if path.len() > MAX_PATH_BYTES {
             return Err(format!(
@@ -63,21 +63,43 @@ impl ValueHistory<'_> {
             };
             let close = open + path[open..].find(closes).ok_or("a bracket is not closed")?;
             let index = &path[open + 1..close];
-            if index.parse::<i64>().is_err() {
-                let number = match &self.evaluate(index, node)?[..] {
-                    [
-                        ObservedValue {
-                            value: Some((bits, text)),
-                            ..
-                        },
-                    ] => text.parse().unwrap_or(*bits as i64),
-                    _ => return Err(format!("the index `{index}` is not known")),
-                };
-                path.replace_range(open + 1..close, &number.to_string());
-            }
+            let number = self.sum(index, node)?;
+            path.replace_range(open + 1..close, &number.to_string());
             end = open;
         }
         Ok(path)
+    }
+
+    /// Evaluates numbers and paths with `+` and `-` between them. Any indices in those are numbers.
+    fn sum(self, text: &str, node: Node) -> Result<i64, String> {
+        let is_operator = |&(at, letter): &(usize, char)| {
+            let is_outside = text[..at].matches('[').count() == text[..at].matches(']').count();
+            at > 0
+                && is_outside
+                && (letter == '+' || letter == '-' && !text[at..].starts_with("->"))
+        };
+        if let Ok(number) = text.parse() {
+            return Ok(number);
+        } else if let Some((at, operator)) = text.char_indices().rfind(is_operator) {
+            let (left, right) = (
+                self.sum(&text[..at], node)?,
+                self.sum(&text[at + 1..], node)?,
+            );
+            return Ok(if operator == '+' {
+                left.wrapping_add(right)
+            } else {
+                left.wrapping_sub(right)
+            });
+        }
+        match &self.evaluate(text, node)?[..] {
+            [
+                ObservedValue {
+                    value: Some((bits, shown)),
+                    ..
+                },
+            ] => Ok(shown.parse().unwrap_or(*bits as i64)),
+            _ => Err(format!("the index `{text}` is not known")),
+        }
     }
 
     fn read_pointer(self, pieces: &Pieces, node: Node) -> Option<u64> {

@@ -24,6 +24,7 @@ const LONG_RUN: Duration = Duration::from_millis(250);
 /// `MIN_ROUNDS`, so that a run which would end is seldom taken for a hang.
 const ROUNDS_FACTOR: u64 = 4;
 const MIN_ROUNDS: u64 = 1 << 15;
+const MAX_TRACED_ROUNDS: u64 = 1 << 17;
 /// A traced run looks for its loop in this fraction of its budget.
 const TRACED_WINDOW_DIVISOR: u64 = 8;
 /// The rounds after which a run that is known to hang is taken to be in its loop.
@@ -307,14 +308,21 @@ fn find_cutoff(subject: &mut Subject, kind: &FailureKind) -> Result<EngineRun, E
     if quick != Cutoff::default() && !is_alike(&run_with(&quick)?, &run) {
         quick = Cutoff::default();
     }
-    if quick.budget.is_some() {
-        let (rounds, window) = (ample(enough), ample(enough) / TRACED_WINDOW_DIVISOR);
-        let budget = Some(RoundBudget { rounds, window });
-        let brief = run_with(&Cutoff {
-            budget,
-            ..quick.clone()
-        })?;
-        quick.traced_budget = budget.filter(|_| is_alike(&brief, &run));
+    // A run goes on past its budget until it is in the wanted loop. So if a trace would not hold all
+    // of `enough`, the budget before that stops it soon after the loop has begun.
+    let earlier = Some((enough / 4, MIN_ROUNDS)).filter(|_| enough > MAX_TRACED_ROUNDS);
+    for (rounds, span) in earlier.into_iter().chain([(ample(enough), ample(enough))]) {
+        if quick.budget.is_some() && quick.traced_budget.is_none() {
+            let budget = Some(RoundBudget {
+                rounds,
+                window: span / TRACED_WINDOW_DIVISOR,
+            });
+            let brief = run_with(&Cutoff {
+                budget,
+                ..quick.clone()
+            })?;
+            quick.traced_budget = budget.filter(|_| is_alike(&brief, &run));
+        }
     }
     subject.launcher_mut().cutoff = quick;
     Ok(run)
