@@ -4,7 +4,10 @@
 mod schemas;
 mod tools;
 
+use std::io;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, TryLockError};
+use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -15,6 +18,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio::io::{AsyncRead, ReadBuf, Stdin};
 use tokio::time::{interval, sleep};
 
 use crate::base::monitor::Monitor;
@@ -34,18 +38,35 @@ const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a cancelled call gets to end its programs and remove its files.
 const WINDING_UP_TIME: Duration = Duration::from_secs(5);
 
+/// The monitors of the calls that are under way or waiting.
+type Calls = Arc<Mutex<Vec<Arc<Monitor>>>>;
+
 struct Server {
     workbench: Arc<Mutex<Workbench>>,
-    /// The monitors of the calls that are under way or waiting.
-    calls: Arc<Mutex<Vec<Arc<Monitor>>>>,
+    calls: Calls,
+}
+
+/// Standard input, which cancels all calls when it ends. The service would first wait for them.
+struct ClientInput(Stdin, Calls);
+
+impl AsyncRead for ClientInput {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut task::Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let room = buffer.remaining();
+        let read = Pin::new(&mut self.0).poll_read(task, buffer);
+        if read.is_ready() && room > 0 && buffer.remaining() == room {
+            lock(&self.1).iter().for_each(|call| call.cancel());
+        }
+        read
+    }
 }
 
 /// Serves until the client goes, or `command` is cancelled.
 pub fn serve(command: &Monitor) -> anyhow::Result<()> {
-    let (workbench, calls) = (
-        Arc::<Mutex<Workbench>>::default(),
-        Arc::<Mutex<Vec<_>>>::default(),
-    );
+    let (workbench, calls) = (Arc::<Mutex<Workbench>>::default(), Calls::default());
     let server = Server {
         workbench: workbench.clone(),
         calls: calls.clone(),
@@ -55,7 +76,12 @@ pub fn serve(command: &Monitor) -> anyhow::Result<()> {
         .build()?;
     let served = runtime.block_on(async {
         let serving = async {
-            let service = server.serve(rmcp::transport::stdio()).await;
+            let service = server
+                .serve((
+                    ClientInput(tokio::io::stdin(), calls.clone()),
+                    tokio::io::stdout(),
+                ))
+                .await;
             let service = service.context(
                 "no client has opened a session; name this command in an agent's settings",
             )?;

@@ -153,6 +153,7 @@ impl Workbench {
 
     fn check_fix(&mut self, arguments: CheckFixArguments, options: Options) -> Result<Reply> {
         let (run, command) = self.find_run(arguments.run, arguments.command)?;
+        let out = self.folder(None)?;
         let job = CheckFixJob {
             run: &run,
             command: &command,
@@ -164,7 +165,7 @@ impl Workbench {
             },
             rules: Vec::new(),
             before: arguments.before.as_deref(),
-            out: None,
+            out: Some(&out),
         };
         let (report, saved) = job.run()?;
         saved?;
@@ -226,6 +227,10 @@ impl Workbench {
     /// Returns the folder for a new run.
     fn folder(&mut self, named: Option<PathBuf>) -> Result<PathBuf> {
         if let Some(named) = named {
+            let is_taken = named
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_some());
+            ensure!(!is_taken, "`out` is not empty; name a new folder");
             return Ok(named);
         }
         let temporary = match &mut self.temporary {
@@ -243,7 +248,8 @@ impl Workbench {
             "{report}\nThe run is kept in {folder:?}, and the other tools use it by default.\n"
         );
         let json = json!({ "run": folder.to_string_lossy(), "report": report });
-        self.runs.push((folder, command));
+        self.runs
+            .push((folder.canonicalize().unwrap_or(folder), command));
         Reply {
             text,
             json: Some(json),
@@ -261,6 +267,7 @@ impl Workbench {
         let folder = folder
             .or(latest)
             .context("there is no run yet; call `explain`, or give `run` and `command`")?;
+        let folder = folder.canonicalize().unwrap_or(folder);
         let known = self.runs.iter().rfind(|(own, _)| folder.starts_with(own));
         let command = command
             .map(words)

@@ -1,5 +1,7 @@
 //! An answer as rows under headings, and its pages as text and as JSON.
 
+use std::path::{Path, PathBuf};
+
 use serde::Serialize;
 
 use super::Topic;
@@ -9,13 +11,14 @@ use crate::report::sources::Sources;
 
 const SCHEMA: u32 = 1;
 /// A page stays under 8 KB, with its head and its notes.
-const MAX_ROW_BYTES: usize = 5600;
+const MAX_ROW_BYTES: usize = 5000;
 /// No text in a row is longer, so that any row fits on a page.
 const MAX_TEXT_BYTES: usize = 400;
 const QUOTE_WIDTH: usize = 140;
 
 pub struct Answer {
     topic: Topic,
+    program: PathBuf,
     summary: String,
     /// The heading of the rows that are added next.
     section: String,
@@ -61,8 +64,9 @@ pub struct Page {
 }
 
 impl Answer {
-    pub(super) fn new(topic: Topic) -> Self {
+    pub(super) fn new(topic: Topic, program: &Path) -> Self {
         Self {
+            program: program.to_owned(),
             topic,
             summary: String::new(),
             section: String::new(),
@@ -114,6 +118,10 @@ impl Answer {
     /// Returns a page, counted from 1, that fits as JSON or else as text.
     pub fn page(mut self, page: usize, as_json: bool) -> Result<Page, super::Error> {
         let sources = Sources::read(self.rows.iter().filter_map(|row| row.line.as_ref()));
+        sources
+            .warnings(&self.program)
+            .iter()
+            .for_each(|warning| self.note(&format!("Warning: {warning}.")));
         let (mut pages, mut used) = (vec![Vec::new()], 0);
         for mut row in std::mem::take(&mut self.rows) {
             let quote = row.line.as_ref().and_then(|line| sources.line_text(line));

@@ -32,6 +32,7 @@ impl Inquiry {
             Some(line) => line
                 .choose(execution)
                 .map(|index| (*line.executions[index].start(), line.describe(index)))?,
+            None if self.is_leak() => (trace.end.node, "the allocation that leaks".to_owned()),
             None => (trace.end.node, "the failure".to_owned()),
         };
         answer.summarise(&format!("The calls and branches before {place}, latest first. What a finished call did is left out."));
@@ -99,7 +100,7 @@ impl Inquiry {
             );
         }
         let witnesses = runs.map(|run| Witness::new(history(run)));
-        let is_leak = self.subject.crash().kind == crate::failure::FailureKind::MemoryLeak;
+        let is_leak = self.is_leak();
         let alignment = Alignment::new(
             runs,
             if is_leak {
@@ -144,6 +145,9 @@ impl Inquiry {
                 {
                     answer.say(None, format!("called from {}", caller.short_name()));
                 }
+            }
+            None if is_leak => {
+                answer.summarise("The runs meet again after each parting, and only one leaks.")
             }
             None => {
                 let last = short_name(runs[0].end.node);
@@ -197,7 +201,13 @@ impl Inquiry {
         execution: Execution,
     ) -> Result<(), Error> {
         let (trace, history, subject) = (&self.failing, history(&self.failing), &self.subject);
-        let index = line.choose(execution)?;
+        let last = line.choose(execution)?;
+        // The execution that matters is often not the last, so the default takes several.
+        let first = if execution == Execution::LAST {
+            last.saturating_sub(MAX_FLIPS)
+        } else {
+            last
+        };
         let is_branch = |&node: &Node| {
             subject
                 .program()
@@ -205,21 +215,20 @@ impl Inquiry {
                 .binary_search(&trace.address(node))
                 .is_ok()
         };
-        let branches = history
-            .nodes_on_line(line.executions[index].clone())
-            .filter(is_branch);
-        let branches = Vec::from_iter(
-            branches
-                .filter_map(|node| Some((node, trace.is_taken(node)?)))
-                .take(MAX_FLIPS),
-        );
+        let branches = (first..=last).rev().flat_map(|index| {
+            let branches = history
+                .nodes_on_line(line.executions[index].clone())
+                .filter(is_branch);
+            branches.filter_map(move |node| Some((node, index, trace.is_taken(node)?)))
+        });
+        let branches = Vec::from_iter(branches.take(MAX_FLIPS));
         if branches.is_empty() {
             return Err(Error::Unanswerable(format!(
                 "{} has no branch; `before` lists those that ran",
-                line.describe(index)
+                line.describe(last)
             )));
         }
-        let mut addresses = Vec::from_iter(branches.iter().map(|&(node, _)| trace.address(node)));
+        let mut addresses = Vec::from_iter(branches.iter().map(|&(node, ..)| trace.address(node)));
         addresses.sort_unstable();
         addresses.dedup();
         let switches = Arc::new(Switches(addresses));
@@ -235,11 +244,16 @@ impl Inquiry {
         }
         let (executions, witness) = (forcer.executions(), Witness::new(history));
         answer.summarise(&format!(
-            "Each branch of {} is sent the other way, from then on.",
-            line.describe(index)
+            "Each conditional branch of {} is sent the other way in turn.",
+            line.source.short_name()
         ));
         answer.say(Some(line.source.clone()), "");
-        for (node, is_taken) in branches {
+        for (node, index, is_taken) in branches {
+            answer.begin(&format!(
+                "From execution {} of {} on",
+                index + 1,
+                line.executions.len()
+            ));
             let switch = switches.0.partition_point(|&at| at < trace.address(node));
             let later = (node + 1..history.end())
                 .filter(|&later| trace.address(later) == trace.address(node));

@@ -13,7 +13,7 @@ use crate::base::stored;
 use crate::diagnosis::Diagnosis;
 use crate::engine::exec::{Command, Options, Subject};
 use crate::engine::probe::Probes;
-use crate::failure::Outcome;
+use crate::failure::{FailureKind, Outcome};
 use crate::methods::corpus::nearest::NearestPassing;
 use crate::methods::corpus::{Corpus, Label, Tally};
 use crate::methods::rank::Suspect;
@@ -37,6 +37,7 @@ pub struct Inquiry {
     pub(super) corpus: Corpus,
     pub(super) report: StoredReport,
     pub(super) failing: Trace,
+    pub(super) has_other_arguments: bool,
     passing: OnceCell<Option<PassingRun>>,
     /// For each block, the runs of a sample of the corpus that entered it, and then all those runs.
     pub(super) reach: OnceCell<(Vec<Tally>, Tally)>,
@@ -97,6 +98,10 @@ impl Inquiry {
                 .timeout
                 .or(needs.hang_after().map(|time| time.min(HANG_TIME)));
         }
+        let arguments = command.args.iter().map(|word| word.to_string_lossy());
+        let has_other_arguments = stored.provenance().is_some_and(|provenance| {
+            arguments.ne(provenance.program.iter().skip(1).map(String::as_str))
+        });
         let smallest = report.input.as_ref().filter(|_| is_minimised);
         let input = smallest
             .map_or(stored.seed(), |input| &input.smallest_crashing)
@@ -111,6 +116,7 @@ impl Inquiry {
         let failing = Trace::of_seed(&subject, None)
             .map_err(|error| Error::Unanswerable(format!("{error}; try --minimised")))?;
         Ok(Self {
+            has_other_arguments,
             corpus: stored.corpus,
             passing: OnceCell::new(),
             reach: OnceCell::new(),
@@ -118,6 +124,10 @@ impl Inquiry {
             report,
             failing,
         })
+    }
+
+    pub(super) fn is_leak(&self) -> bool {
+        self.subject.crash().kind == FailureKind::MemoryLeak
     }
 
     pub fn set_monitor(&mut self, monitor: Monitor) {

@@ -9,11 +9,12 @@ use super::values::{computed_in_line, evaluate};
 use super::{Error, Execution, Inquiry};
 use crate::base::text::count;
 use crate::diagnosis::{Witness, describe_ranges};
-use crate::trace::{BlockEventKind, Node, ObservedValue};
+use crate::trace::{BlockEventKind, Node, ObservedValue, ValueSource};
 
 const MAX_STEPS: usize = 200;
 const MAX_CALLERS: usize = 6;
-const MAX_WRITES: usize = 40;
+const MAX_WRITES: usize = 80;
+const MAX_WRITE_CALLERS: usize = 3;
 const MAX_WRITES_SEARCHED: usize = 100_000;
 
 impl Inquiry {
@@ -57,6 +58,13 @@ impl Inquiry {
     ) -> Result<(), Error> {
         let (value, moment, place) = self.one_value(line, execution, path)?;
         let (trace, history) = (&self.failing, history(&self.failing));
+        let is_local = matches!(&value.source, ValueSource::Memory(bytes, _) if history.frame_start(bytes.start, moment).is_some());
+        if value.value.is_none() && is_local {
+            return Err(Error::Unanswerable(format!(
+                "`{}` has no known value {place}; ask at a line after it is set",
+                value.name
+            )));
+        }
         let mut witness = Witness::new(history);
         let (origin, taint) = (
             witness.origin(&value, moment),
@@ -150,7 +158,12 @@ impl Inquiry {
                 (
                     at_fault.or(end.address),
                     history.end(),
-                    "The failing access".to_owned(),
+                    if self.is_leak() {
+                        "The pointer that is lost"
+                    } else {
+                        "The failing access"
+                    }
+                    .to_owned(),
                 )
             }
         };
@@ -208,11 +221,11 @@ impl Inquiry {
             Vec::from_iter(
                 std::iter::once(node)
                     .chain(trace.callers(node))
-                    .take(2)
+                    .take(1 + MAX_WRITE_CALLERS)
                     .map(|node| trace.address(node)),
             )
         };
-        answer.begin("Its writes, latest first, each once for a line and its caller");
+        answer.begin("Its writes, latest first, each once for a line and its callers");
         for node in writes
             .filter(|&node| seen.insert(calls(node)))
             .take(MAX_WRITES)
@@ -223,12 +236,12 @@ impl Inquiry {
             let offset = history
                 .accessed_bytes(node)
                 .map(|bytes| format!("at offset {}", bytes.start.wrapping_sub(start) as i64));
-            let caller = trace
+            let callers = trace
                 .callers(node)
                 .flat_map(|call| trace.lines(call))
-                .next();
-            let caller = caller.map(|line| format!("from {}", line.short_name()));
-            let text = Vec::from_iter(offset.into_iter().chain(caller)).join(", ");
+                .take(MAX_WRITE_CALLERS);
+            let callers = callers.map(|line| format!("from {}", line.short_name()));
+            let text = Vec::from_iter(offset.into_iter().chain(callers)).join(", ");
             answer.add(Row {
                 line: witness.line(node),
                 failing: failing.filter(|_| name.is_some()),

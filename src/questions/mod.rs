@@ -165,7 +165,10 @@ impl Usage {
 
 impl Inquiry {
     pub fn answer(&self, question: &Question) -> Result<Answer, Error> {
-        let (mut answer, execution) = (Answer::new(question.topic), question.execution);
+        let (mut answer, execution) = (
+            Answer::new(question.topic, self.subject.program().path()),
+            question.execution,
+        );
         let line = question
             .line
             .as_ref()
@@ -192,6 +195,9 @@ impl Inquiry {
         }?;
         if self.failing.is_truncated && question.topic != Topic::Output {
             answer.note("The run is too long to keep whole, so only its last part is known.");
+        }
+        if self.has_other_arguments {
+            answer.note("The program's arguments are not those of the kept run.");
         }
         Ok(answer)
     }

@@ -28,7 +28,7 @@ impl Inquiry {
             .unwrap_or_default();
         let other = |index: usize| Some((&passing?.trace, other_spans.get(index)?));
         let name = line.source.short_name();
-        let mut has_unknown = false;
+        let (mut has_any, mut has_unknown, mut has_long_array) = (false, false, false);
         let mut compare = |answer: &mut Answer,
                            index: usize,
                            other: Option<(&Trace, &Span)>,
@@ -40,6 +40,11 @@ impl Inquiry {
             let other = other.map(|(trace, span)| read(trace, span));
             let rows =
                 pair(own, other).map_err(|why| Error::Unanswerable(format!("at {name}, {why}")))?;
+            has_any |= !rows.is_empty();
+            has_long_array |= rows
+                .iter()
+                .flat_map(|row| &row.name)
+                .any(|name| name.contains("[15]"));
             has_unknown |= rows
                 .iter()
                 .any(|row| row.failing.as_deref() == Some(UNKNOWN));
@@ -144,13 +149,12 @@ impl Inquiry {
         if has_unknown {
             answer.note(UNKNOWN_NOTE);
         }
-        if line.executions.first().is_some_and(|span| {
-            !self
-                .subject
-                .program()
-                .has_variables_at(self.failing.address(*span.start()))
-        }) {
-            answer.note("This function has no variables in the debug information; -g gives them.");
+        if !has_any {
+            answer
+                .note("No value has a name there; -g and a build without optimisation give most.");
+        }
+        if has_long_array {
+            answer.note("Of an array only the first 16 elements are listed; ask for a later one by its index.");
         }
         passing.inspect(|run| answer.note(&self.describe_passing(run)));
         Ok(())

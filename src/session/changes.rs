@@ -185,10 +185,9 @@ mod tests {
     fn added_lines_and_the_neighbours_of_removed_ones_have_changed() {
         let diff = "diff --git a b.c a b.c\n--- a b.c\t\n+++ a b.c\t\n@@ -3 +3 @@ f\n-x\n+y\n\
                     @@ -9,2 +8,0 @@\n-z\n-z\ndiff --git c.c c.c\n+++ c.c\n@@ -0,0 +1,2 @@\n+++ x\n+y\n";
-        let lines = |numbers: &[u32]| BTreeSet::from_iter(numbers.iter().copied());
         let expected = [
-            ("/r/a b.c".into(), lines(&[3, 8, 9])),
-            ("/r/c.c".into(), lines(&[1, 2])),
+            ("/r/a b.c".into(), vec![3..4, 8..10]),
+            ("/r/c.c".into(), Vec::from_iter(Some(1..3))),
         ];
         assert_eq!(parse_diff(diff, "/r".as_ref()), BTreeMap::from(expected));
     }

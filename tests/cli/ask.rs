@@ -346,3 +346,32 @@ fn the_python_client_is_served() {
             .any(|path| path.to_string_lossy().contains("rcabench-mcp-"))
     );
 }
+
+#[test]
+#[ignore = "needs g++"]
+fn a_name_means_what_it_does_in_its_scope() {
+    let source = "int size = 1000, calls = 5;\nnamespace first { int count = 7; }\n\
+        struct Base { int own = 4; };\nnamespace second {\nint count = 99;\n\
+        struct Sum : Base {\nint size = 3, own = 8;\nint add(int &term) {\nstatic int calls = 100;\n\
+        calls += ::calls + ::size + count + first::count + size + own + Base::own + term;\n\
+        return *(int *)0;\n}\n};\n}\nint main() { int term = 111; return second::Sum().add(term); }\n";
+    let dir = TestDir::empty();
+    dir.write("prog.cc", source);
+    let mut compiler = Command::new("g++");
+    assert!(
+        compiler
+            .args(["-g", "-o", "prog", "prog.cc"])
+            .current_dir(dir.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    dir.succeeds("explain --out run -- ./prog");
+    let answer = dir.succeeds("ask run values prog.cc:11 size own count first::count calls term --format json -- ./prog").json();
+    let values = answer["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|row| row["failing"].as_str());
+    assert_eq!(Vec::from_iter(values), ["3", "8", "99", "7", "1337", "111"]);
+}

@@ -180,6 +180,11 @@ impl Examiner<'_> {
         let Some(bytes) = self.history.accessed_bytes(node) else {
             return Birth::Unknown;
         };
+        if self.history.constant(&bytes).is_some()
+            && trace.instruction(node).is_ip_rel_memory_operand()
+        {
+            return Birth::Unknown;
+        }
         // A zero does not show whether a function that is not modelled has written it.
         let is_zero = self
             .history

@@ -85,6 +85,15 @@ impl Examiner<'_> {
                 };
                 (Event::Returned, call, text)
             }
+            // A counter or a word of bit-fields is written again and again after that start.
+            Birth::Cleared(writer) if self.is_written_back(nodes) => {
+                let writer = self.allocation_site(writer);
+                (
+                    Event::Unwritten,
+                    writer,
+                    format!("It starts from memory that is cleared{}.", self.at(writer)),
+                )
+            }
             Birth::Cleared(writer) => {
                 let writer = self.allocation_site(writer);
                 let (holder, at) = (holder("its memory"), self.at(writer));
@@ -132,6 +141,15 @@ impl Examiner<'_> {
             Birth::Unknown => return Vec::new(),
         };
         vec![self.fact(Some(role), event, place, text)]
+    }
+
+    /// Returns whether any of `nodes` stores to the bytes that the last of them loads.
+    fn is_written_back(&self, nodes: &[Node]) -> bool {
+        let start = |node: &Node| self.history.accessed_bytes(*node).map(|bytes| bytes.start);
+        let first = nodes.last().and_then(start);
+        nodes
+            .iter()
+            .any(|node| self.history.is_store(*node) && start(node) == first)
     }
 
     /// Returns the name of the library function that `call` calls, as the source has it.

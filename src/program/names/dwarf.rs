@@ -264,7 +264,7 @@ impl DebugInfo {
 }
 
 /// Returns a variable's address, if its location is a single constant one.
-fn fixed_address(unit: UnitRef<Bytes>, variable: &DebugEntry) -> Option<u64> {
+pub fn fixed_address(unit: UnitRef<Bytes>, variable: &DebugEntry) -> Option<u64> {
     let location = variable.attr(gimli::DW_AT_location)?.exprloc_value()?;
     let mut operations = location.operations(unit.encoding());
     let address = match operations.next().ok()?? {

@@ -23,6 +23,8 @@ const MAX_BIT_OFFSET: i64 = 8 << 16;
 pub struct SourceVariable {
     pub(super) name: String,
     pub(super) ty: Type,
+    /// Whether `pieces` hold the address of the object that `members` describe.
+    pub is_reference: bool,
     /// Ranges of the variable's bytes, each with its location. An optimised-out variable has none.
     pub pieces: Vec<(Range<u64>, VariableStorage)>,
     /// The variable itself if it is a scalar, or else its first members and elements.
@@ -107,11 +109,15 @@ pub(super) fn visible_variables(query: &NameQuery, address: u64) -> Vec<SourceVa
     };
     let function = innermost.scope.function.clone();
     visible.retain(|variable| variable.scope.function == function);
+    let is_compilers =
+        |variable: &Variable| variable.name.starts_with("__") && variable.fixed_address.is_some();
     let is_shadowed = |variable: &Variable| {
         let mut namesakes = visible.iter().filter(|other| other.name == variable.name);
         namesakes.any(|other| other.scope.depth > variable.scope.depth)
     };
-    let shown = visible.iter().filter(|variable| !is_shadowed(variable));
+    let shown = visible
+        .iter()
+        .filter(|variable| !is_shadowed(variable) && !is_compilers(variable));
     let described = shown.map(|variable| describe(query, variable, address));
     described.collect()
 }
@@ -129,13 +135,33 @@ fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVaria
     if pieces.is_empty() {
         pieces.extend(variable.placements.iter().filter_map(piece));
     }
+    pieces.extend(
+        variable
+            .fixed_address
+            .map(|offset| static_piece(query, offset)),
+    );
     let Variable { name, ty, .. } = variable;
+    let object = if let Type::Reference(object) = ty {
+        object
+    } else {
+        ty
+    };
     SourceVariable {
-        members: scalars_of(query.info, name, ty, (0, None)),
+        is_reference: object != ty,
+        members: scalars_of(query.info, name, object, (0, None)),
         name: name.clone(),
         ty: ty.clone(),
         pieces,
     }
+}
+
+/// Returns the one piece of a variable at this `offset` in the module's image.
+pub(super) fn static_piece(query: &NameQuery, offset: u64) -> (Range<u64>, VariableStorage) {
+    let module = query.module.id;
+    (
+        0..u64::MAX,
+        VariableStorage::Static(Address { module, offset }, 0),
+    )
 }
 
 /// Returns the scalars of an object whose `place` is its first bit and, for a bit-field, its width.

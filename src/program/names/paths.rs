@@ -3,13 +3,15 @@
 
 use std::ops::Range;
 
-use super::dwarf::DebugInfo;
-use super::in_scope::{Scalar, VariableStorage, scalars_of, visible_variables};
+use super::dwarf::{DebugInfo, DieRef};
+use super::in_scope::{Scalar, VariableStorage, scalars_of, static_piece, visible_variables};
 use super::query::NameQuery;
 use super::types::{Member, Type, members};
 use super::value_kind::ValueKind;
 use crate::program::{Address, Program};
 
+const SYNTAX: &str = "an expression is a variable with any of . -> [] after it, and * before it";
+const ANONYMOUS: &str = "(anonymous namespace)::";
 /// Anonymous members and base classes are searched to this depth.
 const MAX_NESTING: u32 = 8;
 /// No index is further from zero, so that no offset in bits overflows.
@@ -50,15 +52,39 @@ impl Program {
 fn resolve(query: &NameQuery, address: Address, path: &str) -> Result<ObjectPath, String> {
     let steps = path.trim_start_matches('*');
     let (name, mut rest) = split_name(steps);
-    let (pieces, ty) = find_variable(query, address, name)
-        .ok_or_else(|| format!("no variable `{name}` is in scope there"))?;
-    let mut walk = PathWalk {
-        info: query.info,
-        pointers: Vec::new(),
-        first_bit: 0,
-        bits: None,
-        ty,
+    let locals = visible_variables(query, address.offset);
+    let local = |name: &str| {
+        locals
+            .iter()
+            .find(|variable| variable.name == name)
+            .map(|variable| (variable.pieces.clone(), variable.ty.clone()))
     };
+    let start = |(pieces, ty): (Pieces, Type)| {
+        (
+            pieces,
+            PathWalk {
+                info: query.info,
+                pointers: Vec::new(),
+                first_bit: 0,
+                bits: None,
+                ty,
+            },
+        )
+    };
+    let member = || {
+        local("this")
+            .map(start)
+            .and_then(|(pieces, mut walk)| walk.select("this", name).ok().map(|()| (pieces, walk)))
+    };
+    let found = local(name)
+        .map(start)
+        .or_else(member)
+        .or_else(|| find_global(query, address, name).map(start));
+    let (pieces, mut walk) = found.ok_or_else(|| match name {
+        "" => SYNTAX.to_owned(),
+        _ => format!("no variable `{name}` is in scope there"),
+    })?;
+    walk.follow_reference(name)?;
     while !rest.is_empty() {
         let done = &steps[..steps.len() - rest.len()];
         let member = rest.strip_prefix("->").or(rest.strip_prefix('.'));
@@ -68,8 +94,9 @@ fn resolve(query: &NameQuery, address: Address, path: &str) -> Result<ObjectPath
             (_, Some((index, rest))) if let Ok(index) = index.parse() => {
                 walk.index(done, index).map(|()| rest)?
             }
-            _ => return Err("an expression is a variable with any of . -> [] and *".to_owned()),
+            _ => return Err(SYNTAX.to_owned()),
         };
+        walk.follow_reference(done)?;
     }
     for _ in steps.len()..path.len() {
         walk.index(steps, 0)?;
@@ -99,38 +126,52 @@ fn resolve(query: &NameQuery, address: Address, path: &str) -> Result<ObjectPath
 }
 
 fn split_name(text: &str) -> (&str, &str) {
-    let is_other = |letter: char| !letter.is_alphanumeric() && letter != '_';
+    let is_other = |letter: char| !letter.is_alphanumeric() && letter != '_' && letter != ':';
     text.split_at(text.find(is_other).unwrap_or(text.len()))
 }
 
 type Pieces = Vec<(Range<u64>, VariableStorage)>;
 
-/// Finds a local variable or else a static one, first among those of the function's own file.
-fn find_variable(query: &NameQuery, address: Address, name: &str) -> Option<(Pieces, Type)> {
-    let mut locals = visible_variables(query, address.offset).into_iter();
-    let local = locals.find(|variable| variable.name == name);
-    let local = local.map(|variable| (variable.pieces, variable.ty));
-    let fixed = || {
-        let indexes = query.info.unit_indexes(query.function.die.unit);
-        let mut statics = indexes.flat_map(|index| &index.statics);
-        let &(offset, die) =
-            statics.find(|(_, die)| query.info.name(*die).is_some_and(|own| own == name))?;
-        let storage = VariableStorage::Static(Address { offset, ..address }, 0);
-        Some((
-            vec![(0..u64::MAX, storage)],
-            Type::declared(query.info, die),
-        ))
+/// Finds the variable outside any function that `name` means in the queried one. Its symbol tells
+/// its namespace or class.
+fn find_global(query: &NameQuery, address: Address, name: &str) -> Option<(Pieces, Type)> {
+    let (info, own_name) = (query.info, name.rsplit("::").next()?);
+    let function = query.module.frames(address.offset).into_iter().next();
+    let function = function.map_or(String::new(), |line| line.function.replace(ANONYMOUS, ""));
+    let scope_length = |&(offset, _): &(u64, DieRef)| {
+        let Some(symbol) = query.module.elf.data_names.get(&offset) else {
+            return Some(0);
+        };
+        let symbol = symbol.split(".lto_priv").next()?;
+        let qualified = addr2line::demangle_auto(symbol.into(), None).replace(ANONYMOUS, "");
+        let scope = qualified.strip_suffix(name.trim_start_matches("::"))?;
+        (scope.is_empty() || scope.ends_with("::") && function.starts_with(scope))
+            .then_some(scope.len())
     };
-    // A function's static variable is listed among its own, without a place.
-    match local {
-        Some((pieces, ty)) if pieces.is_empty() => {
-            fixed().filter(|(_, own)| *own == ty).or(Some((pieces, ty)))
-        }
-        local => local.or_else(fixed),
-    }
+    let (offset, die) = info
+        .unit_indexes(query.function.die.unit)
+        .find_map(|index| {
+            let namesakes = index
+                .statics
+                .iter()
+                .filter(|(_, die)| info.name(*die).is_some_and(|own| own == own_name));
+            let visible =
+                namesakes.filter_map(|variable| Some((scope_length(variable)?, *variable)));
+            visible
+                .max_by_key(|&(length, _)| length)
+                .map(|(_, variable)| variable)
+        })?;
+    Some((vec![static_piece(query, offset)], Type::declared(info, die)))
 }
 
 impl PathWalk<'_> {
+    fn follow_reference(&mut self, done: &str) -> Result<(), String> {
+        match self.ty {
+            Type::Reference(_) => self.index(done, 0),
+            _ => Ok(()),
+        }
+    }
+
     /// Goes on to an element of the array or the pointer that `done` names.
     fn index(&mut self, done: &str, index: i64) -> Result<(), String> {
         let element = match self.ty.clone() {
@@ -187,5 +228,8 @@ fn named_members(info: &DebugInfo, ty: &Type, depth: u32) -> Vec<Member> {
             },
         )),
     };
-    members(info, *die).into_iter().flat_map(flatten).collect()
+    // A member hides one of the same name in a base class.
+    let mut own = members(info, *die);
+    own.sort_by_key(|member| member.name.is_none());
+    own.into_iter().flat_map(flatten).collect()
 }

@@ -7,7 +7,7 @@ use gimli::{Expression, Operation, UnitRef};
 use iced_x86::Register;
 
 use super::data_flow::{DataFlow, Symbolic, dwarf_register};
-use super::dwarf::{DebugEntry, DebugInfo, DieRef};
+use super::dwarf::{DebugEntry, DebugInfo, DieRef, fixed_address};
 use super::types::Type;
 use crate::program::Module;
 use crate::program::debug_sections::Bytes;
@@ -40,6 +40,8 @@ pub struct Variable {
     pub name: String,
     pub ty: Type,
     pub placements: Vec<Placement>,
+    /// The address of a static variable, which has no placements.
+    pub fixed_address: Option<u64>,
     pub scope: Scope,
 }
 
@@ -147,6 +149,7 @@ impl VariableCollector<'_> {
             name,
             ty,
             placements,
+            fixed_address: fixed_address(self.unit, entry),
             scope: scope.clone(),
         })
     }

@@ -116,8 +116,16 @@ impl ValueHistory<'_> {
     /// array is listed by its members.
     pub fn variables(self, node: Node) -> Vec<ObservedValue> {
         let variables = self.trace.program.variables_at(self.trace.address(node));
-        let values =
-            |variable: &SourceVariable| self.read_object(&variable.pieces, &variable.members, node);
+        let values = |variable: &SourceVariable| {
+            let referred = || {
+                self.read_pointer(&variable.pieces, node)
+                    .map(|start| (0..u64::MAX, VariableStorage::Absolute(start)))
+            };
+            match variable.is_reference {
+                true => self.read_object(referred().as_slice(), &variable.members, node),
+                false => self.read_object(&variable.pieces, &variable.members, node),
+            }
+        };
         variables.iter().flat_map(values).collect()
     }
 

@@ -76,7 +76,7 @@ impl<'t> ValueHistory<'t> {
     }
 
     /// Returns the contents of `bytes` if they lie among a module's read-only data.
-    pub(super) fn constant(self, bytes: &Range<u64>) -> Option<&'t [u8]> {
+    pub fn constant(self, bytes: &Range<u64>) -> Option<&'t [u8]> {
         let mut modules = (self.trace.program.modules().iter()).zip(&self.log.load_biases);
         modules.find_map(|(module, bias)| {
             let (elf, start) = (&module.elf, bytes.start.wrapping_sub((*bias)?));

@@ -78,7 +78,10 @@ impl ValueHistory<'_> {
                 && is_outside
                 && (letter == '+' || letter == '-' && !text[at..].starts_with("->"))
         };
-        if let Ok(number) = text.parse() {
+        let hexadecimal = text
+            .strip_prefix("0x")
+            .map(|digits| i64::from_str_radix(digits, 16));
+        if let Ok(number) = hexadecimal.unwrap_or_else(|| text.parse()) {
             return Ok(number);
         } else if let Some((at, operator)) = text.char_indices().rfind(is_operator) {
             let (left, right) = (
@@ -102,7 +105,7 @@ impl ValueHistory<'_> {
         }
     }
 
-    fn read_pointer(self, pieces: &Pieces, node: Node) -> Option<u64> {
+    pub(super) fn read_pointer(self, pieces: &Pieces, node: Node) -> Option<u64> {
         let (_, storage) = pieces.iter().find(|(bytes, _)| bytes.start == 0)?;
         let bytes: Vec<u8> = self
             .read_piece(*storage, 8, node)?
