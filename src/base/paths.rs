@@ -4,8 +4,21 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 /// The folder of the user's cache that holds the builds of targets, each in `NAME-KEY`.
 pub const BUILDS: &str = "builds";
+
+/// Percent-encodes a path for use in a URI.
+pub fn to_uri_path(path: &Path) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'/')
+        .remove(b'.')
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'~');
+    utf8_percent_encode(&path.to_string_lossy(), ESCAPED).to_string()
+}
 
 /// Splits `…/builds/NAME-KEY/SOURCES/rest` after `SOURCES`, where `KEY` is hexadecimal. Only the
 /// form of the path is checked, because the cache may be another machine's.

@@ -95,7 +95,7 @@ pub fn run(args: TriageArgs) -> Result<()> {
         ReportFormat::Json => args.json.json(&triage, top),
         ReportFormat::Markdown => markdown::triage(&triage, top),
         ReportFormat::Sarif => sarif::triage(&triage, top),
-        ReportFormat::Html => html::crash::triage(&triage, top),
+        ReportFormat::Html => html::crash::triage(&triage, top, html::crash::PageHome::Unknown),
     })?;
     console::monitor().warn_all(&triage.warnings);
     saved?;

@@ -30,7 +30,7 @@ use handling::{Handling, LastHandling};
 use responsible::{AccessTarget, MAX_HELPERS};
 pub use seed::{SeedAnalysis, SeedCache};
 pub use statement::{
-    Diagnosis, DiagnosisKind, Event, Fact, Share, Witness, describe_ranges, diagnose_race,
+    Access, Diagnosis, DiagnosisKind, Event, Fact, Share, Witness, describe_ranges, diagnose_race,
 };
 use value_slice::{ValueSlice, call_stack, callers, is_load, is_user_code};
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::count;
 use crate::methods::corpus;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
+use crate::session::Explanation;
 
 const BYTES_PER_HEX_ROW: usize = 16;
 const BYTES_PER_TEXT_ROW: usize = 72;
@@ -15,17 +16,15 @@ const MAX_QUOTED_BYTES: usize = 24;
 pub fn lines(input: &InputEvidence, max_rows: usize) -> Vec<String> {
     let bytes = &input.smallest_crashing;
     let is_text = corpus::is_text(bytes);
-    let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
-    // In a minimised script nearly every byte matters, and marks would underline everything.
-    let nearly_all = bytes.len() > ALWAYS_MARKED_BYTES && mattering * 8 >= bytes.len() * 7;
+    let nearly_all = nearly_all_matter(input);
     let marked = Some(&input.bytes_that_matter[..]).filter(|_| !nearly_all);
     let marked = marked.unwrap_or_default();
     let matters = |at: usize| marked.iter().any(|range| range.contains(&at));
     let size = count(bytes.len(), "byte");
     let note = match marked.is_empty() {
-        true if nearly_all => ", nearly all of which matter",
+        true if nearly_all => "; flipping bits in nearly any stopped this crash",
         true => "",
-        false => "; a change at ^ stops this crash",
+        false => "; flipping bits at ^ stopped this crash",
     };
     let mut lines = vec![format!("Smallest crashing input ({size}{note}):")];
     let all = rows(bytes, is_text);
@@ -60,6 +59,24 @@ pub fn lines(input: &InputEvidence, max_rows: usize) -> Vec<String> {
     let edit = (input.nearest_passing.as_ref()).map(|edit| describe_edit(bytes, edit));
     lines.extend(edit.map(|edit| format!("Nearest passing input: {edit}.")));
     lines
+}
+
+/// Returns whether marks would underline almost everything, as in a minimised script.
+pub(super) fn nearly_all_matter(input: &InputEvidence) -> bool {
+    let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
+    let all = input.smallest_crashing.len();
+    all > ALWAYS_MARKED_BYTES && mattering * 8 >= all * 7
+}
+
+/// Returns the sentence that stands for the input, if that is too large to be shown.
+pub(super) fn too_large(explanation: &Explanation) -> Option<String> {
+    let size = explanation.seed.as_ref()?.bytes.len();
+    (explanation.evidence.input.is_none() && size > InputEvidence::MAX_BYTES).then(|| {
+        format!(
+            "The input has {size} bytes and is not shown: no failing one of at most {} KiB is known.",
+            InputEvidence::MAX_BYTES >> 10
+        )
+    })
 }
 
 /// Splits the input into the ranges that are shown on one row each.
@@ -135,6 +152,6 @@ pub(super) mod tests {
         let line_break = ["    | a\\n", "       ^^", "    | b"];
         assert_eq!(shown(b"a\nb", 1..2, b" ")[1..4], line_break);
         let script = shown(b"print(1 + 2 + 3 + 4)", 0..19, b"");
-        assert!(script[0].contains("nearly all") && !script.concat().contains('^'));
+        assert!(script[0].contains("nearly any") && !script.concat().contains('^'));
     }
 }

@@ -15,6 +15,8 @@ pub struct Column {
     /// The heading in CSV, which must stay stable since scripts rely on it.
     pub key: String,
     pub heading: String,
+    /// Whether the best rows have the highest figures here, as with shares and unlike with ranks.
+    pub is_highest_best: bool,
 }
 
 #[derive(Clone)]

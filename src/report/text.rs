@@ -139,6 +139,7 @@ impl<'a> TextReport<'a> {
             rows[0] = self.explanation.crash.kind.reword(&rows[0]);
             lines.extend(rows);
         }
+        lines.extend(input::too_large(self.explanation));
         let command = self.explanation.reproduce.as_ref();
         lines.extend(command.map(|command| format!("Reproduce with: {command}")));
         lines.extend((input.is_some() || command.is_some()).then(String::new));

@@ -29,6 +29,9 @@ pub struct Explanation {
     pub(super) ranking: Ranking,
     #[serde(flatten)]
     pub evidence: Evidence,
+    /// The input whose run is diagnosed, unless the program takes none.
+    #[serde(skip)]
+    pub seed: Option<SeedInput>,
     /// The shell command that makes the program fail, if a file holds a failing input.
     pub reproduce: Option<String>,
     /// How the ranking fares against known root causes, if any were given.
@@ -42,6 +45,12 @@ pub struct Explanation {
     pub interrupted: bool,
     /// The reasons to trust the ranking less, each with the next step.
     pub warnings: Vec<String>,
+}
+
+pub struct SeedInput {
+    pub bytes: Vec<u8>,
+    /// The end of its file's name from the first dot, by which a program may tell the format.
+    pub suffix: String,
 }
 
 /// A crash in terms of source lines, as it is reported and stored. The file, line and
@@ -122,6 +131,10 @@ impl Explanation {
             locations: locations.collect(),
             ranking: Ranking::default(),
             evidence: ranking.evidence.clone(),
+            seed: (!subject.command().has_no_input).then(|| SeedInput {
+                bytes: subject.seed().to_vec(),
+                suffix: subject.command().input_suffix(),
+            }),
             reproduce: None,
             truth: None,
             methods: MethodsUsed {

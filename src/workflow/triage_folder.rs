@@ -13,6 +13,7 @@ use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Command, RunRequirements, Subject};
 use crate::methods::corpus::Corpus;
+use crate::report::html::crash::PageHome;
 use crate::report::text::TextReport;
 use crate::report::triage::{TriageReport, path_text};
 use crate::report::{DEFAULT_TOP, html};
@@ -87,9 +88,7 @@ impl<'a> TriageWriter<'a> {
             }
             for (number, (input, subject)) in inputs.enumerate() {
                 // Each copy keeps the file extension, from which check-fix names the input file.
-                let name = subject.command().input_name.as_deref().unwrap_or_default();
-                let name = name.to_string_lossy();
-                let suffix = name.find('.').map_or("", |dot| &name[dot..]);
+                let suffix = subject.command().input_suffix();
                 disk::write(&copies.join(format!("{number:06}{suffix}")), input)?;
             }
             Ok(())
@@ -186,7 +185,10 @@ impl<'a> TriageWriter<'a> {
     fn reports(&self, triage: &TriageReport) -> [(&'static str, String); 3] {
         [
             (TEXT_SUMMARY, triage.text(self.top)),
-            (HTML_SUMMARY, html::crash::triage(triage, self.top)),
+            (
+                HTML_SUMMARY,
+                html::crash::triage(triage, self.top, PageHome::TriageFolder),
+            ),
             (LAYOUT.marker, crate::report::json(triage)),
         ]
     }

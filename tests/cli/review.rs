@@ -298,12 +298,31 @@ fn two_people_disagree_in_a_browser_and_then_agree() {
         assert_eq!(browser.texts("h1"), ["toy.c:8 in find"]);
         assert!(browser.texts("blockquote").is_empty());
         browser.fill("#verdict textarea", comment);
-        browser.follow(&format!("#verdict [value={answer}]"));
+        browser.double_click_slowly(&format!("#verdict [value={answer}]"));
+        browser.open(&format!(
+            "http://127.0.0.1:{}{}&reviewer={name}&saved=verdict",
+            site.port,
+            site.finding(8)
+        ));
+        assert_eq!(
+            browser.texts(".receipt p"),
+            [format!("Saved: {name}'s verdict on toy.c:8 is {answer}")]
+        );
+        assert!(browser.texts("[name=answer], [name=reviewer]").is_empty());
+        browser.follow(".receipt a");
         assert_eq!(browser.texts("h1"), ["toy.c:17 in find"]);
     }
     assert_eq!(
         dir.json("out/verdicts.json")["verdicts"][0]["comment"],
         comment
+    );
+
+    assert_eq!(
+        dir.json("out/verdicts.json")["verdicts"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
     );
 
     browser.follow("header a[href*='/target']");
@@ -313,7 +332,7 @@ fn two_people_disagree_in_a_browser_and_then_agree() {
     );
     browser.check_looks();
     browser.follow("tbody a");
-    assert_eq!(browser.texts("blockquote"), [comment; 2]);
+    assert_eq!(browser.texts("#verdicts blockquote"), [comment; 2]);
     assert_eq!(browser.texts("#verdicts b"), ["Zoë <1>", "Bo"]);
     assert!(browser.texts(".listing tr.known")[0].contains("/* cause */"));
     assert!(
@@ -325,7 +344,9 @@ fn two_people_disagree_in_a_browser_and_then_agree() {
     assert_ne!(browser.evaluate("document.title"), "ran");
     browser.check_looks();
 
+    browser.click("#settle summary");
     browser.follow("#resolution [value=yes]");
+    browser.follow(".receipt a");
     assert_eq!(
         browser.texts("tbody tr:first-child td .badge"),
         ["no", "resolved: yes"]
@@ -333,6 +354,105 @@ fn two_people_disagree_in_a_browser_and_then_agree() {
     browser.open(&site.address);
     browser.check_looks();
     assert_eq!(review(&dir, "out")["methods"][0]["precision"], 1.0);
+
+    browser.open(&format!(
+        "http://127.0.0.1:{}{}&reviewer=Bo",
+        site.port,
+        site.finding(8)
+    ));
+    browser.click("#change summary");
+    browser.follow("#verdict [value=withdraw]");
+    assert_eq!(
+        browser.texts(".receipt p"),
+        ["The verdict on toy.c:8 is withdrawn."]
+    );
+    assert!(browser.texts("[name=answer]").is_empty());
+    browser.check_looks();
+}
+
+#[test]
+fn a_withdrawn_verdict_stays_so_when_a_copy_is_merged() {
+    let dir = results();
+    let site = ReviewServer::start(&dir, "out");
+    site.answer(8, "reviewer=Ann&answer=yes");
+    site.answer(9, "reviewer=Ann&answer=no");
+    dir.write("out/FE/verdicts.json", &dir.read("out/verdicts.json"));
+    site.answer(8, "reviewer=ann&answer=withdraw");
+    let confirmed = || review(&dir, "out")["methods"][0]["confirmed"].take();
+    assert_eq!(confirmed(), 0);
+    assert_eq!(
+        site.send("POST", &site.finding(9), "reviewer=Bo&answer=withdraw")
+            .status,
+        409
+    );
+    site.answer(8, "reviewer=Ann&answer=yes");
+    assert_eq!(confirmed(), 1);
+}
+
+#[test]
+fn a_resolution_is_replaced_only_by_one_who_has_seen_it() {
+    let dir = results();
+    let site = ReviewServer::start(&dir, "out");
+    let settle = "reviewer=Ann&answer=yes&resolution=true&comment=mine";
+    site.answer(8, settle);
+    site.answer(8, settle);
+    let address = format!("{}&reviewer=Bo", site.finding(8));
+    let refused = site.send(
+        "POST",
+        &address,
+        "answer=no&resolution=true&comment=my+reasons",
+    );
+    assert_eq!(refused.status, 409);
+    for part in [
+        "Ann has settled this as yes",
+        "my reasons",
+        "Back to the finding",
+    ] {
+        assert!(refused.body.contains(part), "{part}");
+    }
+    let page = site.send("GET", &address, "").body;
+    assert!(page.contains("Replace the resolution by") && !page.contains("mine</textarea>"));
+    let seen = &dir.json("out/verdicts.json")["verdicts"][0]["saved"];
+    site.answer(
+        8,
+        &format!("reviewer=Bo&answer=no&resolution=true&replaces={seen}"),
+    );
+    assert_eq!(review(&dir, "out")["methods"][0]["rejected"], 1);
+}
+
+#[test]
+fn a_visitor_sees_no_answers_and_the_resolver_is_led_to_each_dispute_once() {
+    let dir = results();
+    let site = ReviewServer::start(&dir, "out");
+    site.answer(9, "reviewer=Ann&answer=yes&comment=secret");
+    site.answer(9, "reviewer=Bo&answer=no");
+    site.answer(10, "reviewer=Ann&answer=yes");
+    let get = |path: &str| site.send("GET", path, "").body;
+    let list = format!("/target?token={}&target=toy", site.token);
+    for path in [&list, &site.finding(9), &format!("/?token={}", site.token)] {
+        let page = get(path);
+        let shown = [
+            "secret",
+            "Ann",
+            "badge good",
+            "badge warn",
+            "precision",
+            "name=\"answer\"",
+        ];
+        assert_eq!(
+            shown.iter().find(|text| page.contains(*text)),
+            None,
+            "{path}"
+        );
+    }
+    let next = || {
+        let page = get(&format!("{list}&reviewer=Resolution"));
+        page.split_once("\">Review the next")
+            .map(|(before, _)| before.ends_with("line=9"))
+    };
+    assert_eq!(next(), Some(true));
+    site.answer(9, "reviewer=resolution&answer=no");
+    assert_eq!(next(), None);
 }
 
 #[test]

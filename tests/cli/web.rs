@@ -95,7 +95,7 @@ impl Browser {
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let texts = self.evaluate(&format!(
             "[...document.querySelectorAll({selector:?})]
-                .filter(it => it.checkVisibility()).map(it => it.textContent)"
+                .filter(node => node.checkVisibility()).map(node => node.textContent)"
         ));
         serde_json::from_value(texts).unwrap()
     }
@@ -125,6 +125,30 @@ impl Browser {
         });
     }
 
+    /// Clicks an element, and clicks the same spot again once the page that follows is there.
+    #[track_caller]
+    pub fn double_click_slowly(&self, selector: &str) {
+        let spot = self.evaluate(&format!(
+            "(() => {{ const button = document.querySelector({selector:?}); button.scrollIntoView();
+                       return button.getBoundingClientRect(); }})()"
+        ));
+        let [x, y] = ["x", "y"].map(|axis| spot[axis].as_f64().unwrap() as u32 + 5);
+        self.follow(selector);
+        let actions = json!([
+            { "type": "pointerMove", "x": x, "y": y },
+            { "type": "pointerDown", "button": 0 },
+            { "type": "pointerUp", "button": 0 },
+        ]);
+        self.call(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
+        );
+    }
+
+    pub fn back(&self) {
+        self.call("/back", json!({}));
+    }
+
     #[track_caller]
     pub fn fill(&self, selector: &str, text: &str) {
         let element = self.element(selector);
@@ -132,7 +156,7 @@ impl Browser {
         self.call(&format!("{element}/value"), json!({ "text": text }));
     }
 
-    /// Checks that the page fits each screen, follows its theme, and broke no rule of its policy.
+    /// Checks that the page fits each screen, can be read in each theme, and broke no rule of its policy.
     #[track_caller]
     pub fn check_looks(&self) {
         let emulate = |command: &str, params: Value| {
@@ -150,6 +174,12 @@ impl Browser {
                 taken.as_u64().unwrap() <= width,
                 "{taken} pixels in {width}"
             );
+            self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))");
+            let faults = format!(
+                "(() => {{ {} return findFaults(); }})()",
+                include_str!("looks.js")
+            );
+            assert_eq!(self.evaluate(&faults), json!([]), "at {width} pixels");
             self.evaluate("getComputedStyle(document.body).backgroundColor")
         });
         assert_ne!(backgrounds[0], backgrounds[1]);

@@ -30,10 +30,17 @@ impl<'a, T> ColumnBuilder<'a, T> {
     }
 
     pub fn headed_column(mut self, key: &str, heading: String, cell: impl Fn(&T) -> Cell) -> Self {
-        let key = key.to_owned();
-        self.columns.push(Column { key, heading });
-        for (row, item) in self.rows.iter_mut().zip(self.items) {
-            row.push(cell(item));
+        const SCORES: [&str; 6] = ["mrr", "a12", "wins", "confirmed", "agreed", "kappa"];
+        let cells = Vec::from_iter(self.items.iter().map(cell));
+        let is_share =
+            |cell: &Cell| matches!(cell, Cell::Number { shown, .. } if shown.ends_with('%'));
+        self.columns.push(Column {
+            key: key.to_owned(),
+            heading,
+            is_highest_best: SCORES.contains(&key) || cells.iter().any(is_share),
+        });
+        for (row, cell) in self.rows.iter_mut().zip(cells) {
+            row.push(cell);
         }
         self
     }

@@ -4,6 +4,7 @@ pub(super) mod cells;
 mod layout;
 mod page;
 mod tables;
+mod winner;
 
 use clap::ValueEnum;
 use serde::Serialize;

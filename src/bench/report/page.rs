@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::{ComparisonFormat, TableKind, tables};
+use super::{ComparisonFormat, TableKind, tables, winner};
 use crate::bench::comparison::{MethodComparison, RankSummary};
 use crate::bench::results::MethodPair;
 use crate::bench::review::ReviewScores;
@@ -124,12 +124,21 @@ impl<'a> ComparisonPage<'a> {
             lead: html! {
                 p { "How early each method lists a bug's known root cause. Rank 1 is best." }
                 (tiles(&figures.map(|(noun, number)| counted(number as u64, noun))))
+                @if !self.comparison.pairs.is_empty() { (self.views(|time| self.winner(time))) }
             },
             warnings: self.comparison.warnings.to_vec(),
             style: STYLE,
             sections,
         };
         page.render()
+    }
+
+    fn winner(&self, time: u64) -> Markup {
+        html! {
+            @if let Some((finding, grounds)) = winner::describe(self.comparison, time) {
+                p.card.winner { strong { (finding) } " " (grounds) }
+            }
+        }
     }
 
     /// Returns the summaries of `method` that have a rank to plot.

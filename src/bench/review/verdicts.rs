@@ -41,6 +41,9 @@ pub struct ReviewVerdict {
     /// The time of saving, in seconds since 1970.
     #[serde(default)]
     pub saved: u64,
+    /// Whether it has been taken back. It is kept, so that merging a copy does not revive it.
+    #[serde(skip)]
+    pub is_withdrawn: bool,
 }
 
 /// The combined result of the verdicts on one finding.
@@ -64,6 +67,8 @@ pub struct ReviewVerdicts {
 struct StoredVerdicts {
     top: Option<usize>,
     verdicts: Vec<ReviewVerdict>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    withdrawn: Vec<ReviewVerdict>,
 }
 
 #[derive(Default, Serialize)]
@@ -129,6 +134,12 @@ impl ReviewVerdicts {
             for verdict in stored.verdicts {
                 verdicts.add(verdict);
             }
+            for verdict in stored.withdrawn {
+                verdicts.add(ReviewVerdict {
+                    is_withdrawn: true,
+                    ..verdict
+                });
+            }
         }
         Ok(verdicts)
     }
@@ -139,9 +150,12 @@ impl ReviewVerdicts {
         let _lock = disk::Lock::wait(&lock, "saving a verdict", console::monitor())?;
         let mut verdicts = Self::read(std::slice::from_ref(&path))?;
         change(&mut verdicts);
+        let all = verdicts.by_place.into_values().flatten();
+        let (withdrawn, standing) = all.partition(|verdict| verdict.is_withdrawn);
         let stored = StoredVerdicts {
             top: verdicts.top,
-            verdicts: verdicts.by_place.into_values().flatten().collect(),
+            verdicts: standing,
+            withdrawn,
         };
         Ok(disk::write_atomically(&path, stored::to_json(&stored))?)
     }
@@ -172,7 +186,10 @@ impl ReviewVerdicts {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_place.is_empty()
+        self.by_place
+            .values()
+            .flatten()
+            .all(|verdict| verdict.is_withdrawn)
     }
 
     /// Adds a verdict. Of two that compete, the later one is kept.
@@ -187,25 +204,29 @@ impl ReviewVerdicts {
 
     /// Makes a new verdict's timestamp later than that of the one it replaces, despite clock skew.
     pub fn postdate(&self, mut verdict: ReviewVerdict) -> ReviewVerdict {
-        let mut known = self.at_location(&verdict.place).iter();
+        let mut known = self.by_place.get(&verdict.place).into_iter().flatten();
         if let Some(known) = known.find(|known| known.competes_with(&verdict)) {
             verdict.saved = verdict.saved.max(known.saved.saturating_add(1));
         }
         verdict
     }
 
-    pub fn at_location(&self, place: &FindingLocation) -> &[ReviewVerdict] {
-        self.by_place.get(place).map_or(&[], Vec::as_slice)
+    /// Returns the verdicts on a finding that have not been withdrawn.
+    pub fn at_location(
+        &self,
+        place: &FindingLocation,
+    ) -> impl Iterator<Item = &ReviewVerdict> + use<'_> {
+        let all = self.by_place.get(place).into_iter().flatten();
+        all.filter(|verdict| !verdict.is_withdrawn)
     }
 
     pub fn by_reviewer(&self, reviewer: &str, place: &FindingLocation) -> Option<&ReviewVerdict> {
-        let given = self.at_location(place);
-        given.iter().find(|verdict| verdict.is_by(reviewer))
+        self.at_location(place)
+            .find(|verdict| verdict.is_by(reviewer))
     }
 
     pub fn resolution(&self, place: &FindingLocation) -> Option<&ReviewVerdict> {
-        let given = self.at_location(place);
-        given.iter().find(|verdict| verdict.resolution)
+        self.at_location(place).find(|verdict| verdict.resolution)
     }
 
     pub fn count_states<'a>(
@@ -230,8 +251,10 @@ impl ReviewVerdicts {
             return (resolution.answer.decision())
                 .map_or(ReviewState::Unsure, ReviewState::Decided);
         }
-        let given = self.at_location(place);
-        let has_answer = |answer| given.iter().any(|verdict| verdict.answer == answer);
+        let has_answer = |answer| {
+            self.at_location(place)
+                .any(|verdict| verdict.answer == answer)
+        };
         // The order is yes, no, unsure.
         match ReviewAnswer::ALL.map(has_answer) {
             [false, false, false] => ReviewState::Open,
@@ -254,6 +277,7 @@ mod tests {
             comment: String::new(),
             resolution: reviewer == "judge",
             saved,
+            is_withdrawn: false,
         }
     }
 
@@ -301,6 +325,6 @@ mod tests {
             }
         });
         let verdicts = ReviewVerdicts::read(&[folder.path().join(VERDICTS)]).unwrap();
-        assert_eq!(verdicts.at_location(&FindingLocation::default()).len(), 8);
+        assert_eq!(verdicts.at_location(&FindingLocation::default()).count(), 8);
     }
 }

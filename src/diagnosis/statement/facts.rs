@@ -168,7 +168,13 @@ impl Diagnosis {
     /// Returns the source lines that the facts are about.
     pub fn lines(&self) -> impl Iterator<Item = &SourceLine> {
         let of_operands = self.operands.iter().flat_map(|operand| &operand.facts);
-        (self.facts.iter().chain(of_operands)).filter_map(|fact| fact.line.as_ref())
+        let uses = self
+            .operands
+            .iter()
+            .filter_map(|operand| operand.used_at.as_ref());
+        (self.facts.iter().chain(of_operands))
+            .filter_map(|fact| fact.line.as_ref())
+            .chain(uses)
     }
 
     /// Returns the lines of the text, each with the depth to which it is indented.

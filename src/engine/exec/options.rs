@@ -31,6 +31,18 @@ pub struct Command {
     pub timeout: Option<Duration>,
 }
 
+impl Command {
+    /// Returns the end of the input file's name from its first dot, such as `.tar.gz`.
+    pub fn input_suffix(&self) -> String {
+        let name = self
+            .input_name
+            .as_deref()
+            .unwrap_or_default()
+            .to_string_lossy();
+        name.find('.').map_or("", |dot| &name[dot..]).to_owned()
+    }
+}
+
 /// The means by which runs are observed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

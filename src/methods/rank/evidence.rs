@@ -103,7 +103,7 @@ pub struct Evidence {
 pub struct InputEvidence {
     #[serde(rename = "smallest_crashing_hex", with = "hex::serde")]
     pub smallest_crashing: Vec<u8>,
-    /// The ranges of the input in which a changed byte stops the crash, in ascending order.
+    /// The ranges of the input in which flipping bits stopped the crash, in ascending order.
     pub bytes_that_matter: Vec<Range<usize>>,
     /// The smallest known edit that makes the input pass.
     pub nearest_passing: Option<InputEdit>,
@@ -145,6 +145,9 @@ impl InputEdit {
 }
 
 impl InputEvidence {
+    /// A report holds the input whole, and nobody reads more than this.
+    pub const MAX_BYTES: usize = 64 << 10;
+
     /// Returns the nearest passing input, by applying its edit to the smallest crashing one.
     pub fn passing(&self) -> Option<Vec<u8>> {
         self.nearest_passing

@@ -66,12 +66,18 @@ pub struct TruthScore {
     pub stack: Metrics,
     /// The accepted lines, each as `file:line`.
     pub lines: Vec<String>,
+    /// The ranks of all the lines that are accepted.
+    #[serde(skip)]
+    pub(crate) accepted_ranks: Vec<usize>,
 }
 
 impl TruthScore {
     pub fn new(ranking: &Ranking, stack: &Ranking, truth: &GroundTruth) -> Self {
         let stack = Metrics::new(stack, truth);
+        let ranked = ranking.lines().into_iter().zip(1..);
+        let accepted = ranked.filter(|(suspect, _)| truth.is_found_by(suspect));
         Self {
+            accepted_ranks: accepted.map(|(_, rank)| rank).collect(),
             metrics: Metrics::new(ranking, truth),
             fix: FixPlace::new(&stack),
             stack,

@@ -6,6 +6,8 @@ use maud::{Markup, html};
 
 /// Lines are cut off at this length, since generated code has lines of megabytes.
 const MAX_LINE_BYTES: usize = 400;
+const TAB_COLUMNS: usize = 4;
+const MAX_INDENT_COLUMNS: usize = 48;
 const KEYWORDS: &str = "auto bool break case catch char class const constexpr continue default \
     delete do double else enum extern false float for goto if inline int long namespace new \
     nullptr operator private protected public register return short signed sizeof static struct \
@@ -29,6 +31,8 @@ pub struct LineMark {
     pub label: String,
     /// The markup after the line.
     pub remarks: Markup,
+    /// The anchor at which links to the line arrive.
+    pub id: Option<String>,
 }
 
 impl<'a> HighlightedFile<'a> {
@@ -54,7 +58,7 @@ impl<'a> HighlightedFile<'a> {
     ) -> Option<Markup> {
         let last = self.lines.len() as u32;
         let around = |line: u32| line.saturating_sub(context).max(1)..=(line + context).min(last);
-        let centres = centres.into_iter().filter(|line| (1..=last).contains(line));
+        let centres = centres.into_iter().filter(|&line| self.has_line(line));
         let numbers = Vec::from_iter(centres.flat_map(around).collect::<BTreeSet<_>>());
         (!numbers.is_empty()).then(|| {
             html! {
@@ -69,15 +73,32 @@ impl<'a> HighlightedFile<'a> {
 
     fn row(&self, number: u32, mark: Option<LineMark>) -> Markup {
         let (text, in_comment) = self.lines[number as usize - 1];
-        let heat = mark.as_ref().map(|mark| format!("--heat:{:.2}", mark.heat));
         let mark = mark.unwrap_or_default();
+        let heat = (mark.heat > 0.0).then(|| format!("--heat:{:.2}", mark.heat));
+        // The indentation stands apart, so that a narrow screen can shrink it and wrap the rest.
+        let code = text.trim_start_matches([' ', '\t']);
+        let columns =
+            text[..text.len() - code.len()]
+                .bytes()
+                .fold(0, |column, blank| match blank {
+                    b'\t' => (column / TAB_COLUMNS + 1) * TAB_COLUMNS,
+                    _ => column + 1,
+                });
+        let columns = columns.min(MAX_INDENT_COLUMNS);
         html! {
-            tr class=[mark.class] style=[heat] {
+            tr id=[mark.id] class=[mark.class] style=[heat] {
                 td { (mark.label) }
                 td { (number) }
-                td { (coloured(text, in_comment)) (mark.remarks) }
+                td style=[(columns > 0).then(|| format!("--indent:{columns}"))] {
+                    @if columns > 0 { i { (" ".repeat(columns)) } }
+                    (coloured(code, in_comment)) (mark.remarks)
+                }
             }
         }
+    }
+
+    pub fn has_line(&self, number: u32) -> bool {
+        (1..=self.lines.len()).contains(&(number as usize))
     }
 
     /// Renders one line without its indentation.

@@ -109,12 +109,20 @@ pub fn warning(text: &str) -> Markup {
 
 /// Renders text in which backticks surround code. If one is unpaired, all are left as they are.
 pub fn prose(text: &str) -> Markup {
+    prose_with(text, |words| html! { (words) })
+}
+
+/// Does as [`prose`], and has `plain` render what is not code.
+fn prose_with(text: &str, plain: impl Fn(&str) -> Markup) -> Markup {
     let pieces: Vec<_> = text.split('`').collect();
     if pieces.len() % 2 == 0 {
-        return html! { (text) };
+        return plain(text);
     }
     html! {
-        @for pair in pieces.chunks(2) { (pair[0]) @if let Some(code) = pair.get(1) { code { (code) } } }
+        @for pair in pieces.chunks(2) {
+            (plain(pair[0]))
+            @if let Some(code) = pair.get(1) { code { (code) } }
+        }
     }
 }
 
@@ -123,7 +131,9 @@ pub fn table(table: &Table) -> Markup {
     html! {
         div.scroll { table.sortable {
             thead { tr { @for (index, column) in table.columns.iter().enumerate() {
-                th.number[table.is_numeric(index)] scope="col" { (column.heading) }
+                th.number[table.is_numeric(index)].highest-first[column.is_highest_best] scope="col" {
+                    (column.heading)
+                }
             } } }
             tbody { @for row in &table.rows { tr { @for value in row { (cell(value)) } } } }
         } }
@@ -158,7 +168,7 @@ pub fn counted(number: impl std::fmt::Display, noun: &str) -> (String, String) {
 
 /// Renders a method's reasons for a line, and any extra fields that the method gives. An SVG is
 /// embedded as an image, where it can run no script.
-pub fn reasons(suspect: &Suspect) -> Markup {
+pub fn reasons(suspect: &Suspect, prose: impl Fn(&str) -> Markup) -> Markup {
     let is_drawn = |key: &String| suspect.pictures.iter().any(|(drawn, _)| drawn == key);
     let words: Vec<_> = (suspect.fields.iter().filter(|(key, _)| !is_drawn(key))).collect();
     html! {

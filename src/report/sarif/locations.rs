@@ -1,25 +1,16 @@
 //! Turns source lines into SARIF locations, and into the fingerprints by which a code host
 //! recognises a result after an edit.
 
-use std::path::Path;
-
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::SarifWriter;
 use crate::base::digest::sha256;
-use crate::base::paths::resolve_dots;
+use crate::base::paths::{resolve_dots, to_uri_path};
 use crate::program::SourceLine;
 use crate::report::sources::Sources;
 use crate::session::CrashSummary;
 
 const BASE: &str = "SRCROOT";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'/')
-    .remove(b'.')
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'~');
 
 impl SarifWriter {
     pub fn new<'a>(mentioned: impl IntoIterator<Item = &'a SourceLine>) -> Self {
@@ -33,7 +24,7 @@ impl SarifWriter {
 
     /// Returns the log's `originalUriBaseIds`, which say what relative paths start from.
     pub fn bases(&self) -> Value {
-        let root = format!("file://{}/", encode(&self.root).trim_end_matches('/'));
+        let root = format!("file://{}/", to_uri_path(&self.root).trim_end_matches('/'));
         json!({ BASE: { "uri": root } })
     }
 
@@ -58,8 +49,8 @@ impl SarifWriter {
         let path = self.root.join(file);
         let paths = [path.canonicalize().unwrap_or_default(), resolve_dots(&path)];
         match (paths.iter()).find_map(|path| path.strip_prefix(&self.root).ok()) {
-            Some(inside) => json!({ "uri": encode(inside), "uriBaseId": BASE }),
-            None => json!({ "uri": format!("file://{}", encode(&paths[1])) }),
+            Some(inside) => json!({ "uri": to_uri_path(inside), "uriBaseId": BASE }),
+            None => json!({ "uri": format!("file://{}", to_uri_path(&paths[1])) }),
         }
     }
 
@@ -111,12 +102,10 @@ fn line_hash(source: &str, line: u32) -> Option<String> {
     Some(format!("{own:x}:{occurrences}"))
 }
 
-fn encode(path: &Path) -> String {
-    utf8_percent_encode(&path.to_string_lossy(), ESCAPED).to_string()
-}
-
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     fn writer(root: &Path) -> SarifWriter {

@@ -96,7 +96,11 @@ impl<'a, T> TableBuilder<'a, T> {
 
     fn column(mut self, heading: &str, cell: impl Fn(&'a T) -> Cell) -> Self {
         let (key, heading) = (heading.to_owned(), heading.to_owned());
-        self.table.columns.push(Column { key, heading });
+        self.table.columns.push(Column {
+            key,
+            heading,
+            is_highest_best: false,
+        });
         for (row, item) in self.table.rows.iter_mut().zip(self.items) {
             row.push(cell(item));
         }

@@ -7,7 +7,7 @@ use super::known_cause::KnownCause;
 use crate::bench::review::{Mention, ReviewFinding};
 use crate::program::SourceLine;
 use crate::report::html::code::{HighlightedFile, LineMark};
-use crate::report::html::reasons;
+use crate::report::html::{prose, reasons};
 use crate::report::sources::Sources;
 
 /// The number of lines shown on either side of a finding, and of an accepted line.
@@ -29,7 +29,7 @@ pub fn mention(mention: &Mention) -> Markup {
                 @if mention.rankings > 1 { "; its best of " (mention.rankings) " rankings" }
             }
         }
-        (reasons(&mention.suspect))
+        (reasons(&mention.suspect, prose))
     }
 }
 
@@ -48,7 +48,7 @@ pub fn source(known: &KnownCause, finding: &ReviewFinding) -> Markup {
                 heat: 1.0,
                 label: "▶".to_owned(),
                 remarks: html! { @if known.is_found_by(finding) { (cause_badge()) } },
-                class: None,
+                ..LineMark::default()
             }),
             false => is_known.then(cause_mark),
         }

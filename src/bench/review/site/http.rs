@@ -17,6 +17,7 @@ use std::{fs, thread};
 use sha2::{Digest, Sha256};
 use tiny_http::{Header, Method};
 
+use super::pages;
 use crate::console;
 
 /// The most that a client may send on one connection, over all its requests.
@@ -54,15 +55,16 @@ pub struct HttpServer {
 pub struct HttpRequest {
     pub is_post: bool,
     pub path: String,
+    /// The address of the page from which a form was posted, or of the one that is asked for.
+    address: String,
     /// The fields of the query and of the posted form. The form wins where both have one.
     fields: BTreeMap<String, String>,
 }
 
 pub enum HttpResponse {
-    Page(String),
+    /// A status code and a page.
+    Page(u16, String),
     SeeOther(String),
-    /// An error's status code, and a message for the user.
-    Error(u16, String),
 }
 
 /// The queue of checked requests, each with the channel for its response.
@@ -72,6 +74,19 @@ impl HttpRequest {
     /// Returns the value of a field, which is empty if the field is absent.
     pub fn field(&self, name: &str) -> &str {
         self.fields.get(name).map_or("", String::as_str)
+    }
+
+    /// Returns a page that says why the request failed, and leads back to where it came from.
+    pub fn refuse(&self, status: u16, why: &str) -> HttpResponse {
+        let back = (
+            if self.is_post {
+                "Back to the finding"
+            } else {
+                "Try again"
+            },
+            &*self.address,
+        );
+        HttpResponse::Page(status, pages::error(why, Some(back), self.field("comment")))
     }
 }
 
@@ -165,13 +180,15 @@ fn handle(mut request: tiny_http::Request, token: &str, queue: &RequestQueue) ->
             drop(queue.send((checked, reply)));
             response.recv().map_err(io::Error::other)?
         }
-        Err((status, why)) => HttpResponse::Error(status, why.to_owned()),
+        Err(refusal) => refusal,
     };
-    let content_type = |kind| ("Content-Type", format!("text/{kind}; charset=utf-8"));
     let (status, (name, value), body) = match response {
-        HttpResponse::Page(page) => (200, content_type("html"), page),
+        HttpResponse::Page(status, page) => (
+            status,
+            ("Content-Type", "text/html; charset=utf-8".to_owned()),
+            page,
+        ),
         HttpResponse::SeeOther(link) => (303, ("Location", link), String::new()),
-        HttpResponse::Error(status, why) => (status, content_type("plain"), why + "\n"),
     };
     let mut response = tiny_http::Response::from_data(body).with_status_code(status);
     for (name, value) in COMMON_HEADERS.into_iter().chain([(name, &*value)]) {
@@ -180,11 +197,9 @@ fn handle(mut request: tiny_http::Request, token: &str, queue: &RequestQueue) ->
     request.respond(response.with_chunked_threshold(usize::MAX))
 }
 
-/// Reads a request's fields if it may be served. The error is a status code with its message.
-fn check(
-    request: &mut tiny_http::Request,
-    token: &str,
-) -> Result<HttpRequest, (u16, &'static str)> {
+/// Reads a request's fields if it may be served. The error is the page that refuses it.
+fn check(request: &mut tiny_http::Request, token: &str) -> Result<HttpRequest, HttpResponse> {
+    let forbid = |why| Err(HttpResponse::Page(403, pages::error(why, None, "")));
     let header = |name| {
         let mut headers = request.headers().iter();
         let found = headers.find(|header| header.field.equiv(name));
@@ -192,33 +207,34 @@ fn check(
     };
     let host = header("host").unwrap_or_default();
     if !is_loopback(&host) {
-        return Err((403, "This site answers only to 127.0.0.1 and localhost."));
+        return forbid("This site answers only to 127.0.0.1 and localhost.");
     }
     if header("origin").is_some_and(|origin| origin != format!("http://{host}")) {
-        return Err((403, "Other sites may not use this one."));
+        return forbid("Other sites may not use this one.");
     }
     let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
     let parse = |form: &[u8]| BTreeMap::from_iter(form_urlencoded::parse(form).into_owned());
     let mut checked = HttpRequest {
         is_post: *request.method() == Method::Post,
         path: path.to_owned(),
+        address: format!("?{query}"),
         fields: parse(query.as_bytes()),
     };
     // Comparing hashes keeps the token safe from timing attacks.
     if Sha256::digest(checked.field("token")) != Sha256::digest(token) {
         let why =
             "The token is missing or old. Open the whole address that `rcabench review` printed.";
-        return Err((403, why));
+        return forbid(why);
     }
     if !checked.is_post && *request.method() != Method::Get {
-        return Err((501, "Only GET and POST are answered."));
+        return Err(checked.refuse(501, "Only GET and POST are answered."));
     }
     let length @ ..=MAX_BODY_BYTES = request.body_length().unwrap_or(0) else {
-        return Err((413, "A form may have 256 KiB."));
+        return Err(checked.refuse(413, "Nothing was saved: a form may have 256 KiB."));
     };
     let mut body = vec![0; length];
     let read = request.as_reader().read_exact(&mut body);
-    read.map_err(|_| (400, "Nothing was saved: the form was cut short."))?;
+    read.map_err(|_| checked.refuse(400, "Nothing was saved: the form was cut short."))?;
     checked.fields.extend(parse(&body));
     Ok(checked)
 }

@@ -1,27 +1,22 @@
 //! The web site at which people judge findings: its state, and the routing of its requests.
 
+mod answers;
 mod evidence;
+mod forms;
 mod http;
 mod known_cause;
 mod pages;
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use super::{
-    Error, ReviewAnswer, ReviewFinding, ReviewFindings, ReviewVerdict, ReviewVerdicts,
-    normalize_name,
-};
+use super::{Error, ReviewFinding, ReviewFindings, ReviewVerdicts};
 use crate::bench::results::{ResultSet, VERDICTS};
 use crate::bench::target::{Catalog, Target};
 use crate::console;
 pub use http::HttpServer;
 use http::{HttpRequest, HttpResponse};
 use known_cause::KnownCause;
-use pages::{MAX_COMMENT_CHARS, MAX_NAME_CHARS, PageRenderer};
-
-/// As in MUBench, a verdict under this reviewer name overrules the others on its finding.
-const RESOLVER: &str = "resolution";
+use pages::PageRenderer;
 
 /// The findings under review. Each request rereads the verdicts, as other servers may add some.
 pub struct ReviewSite {
@@ -87,7 +82,7 @@ impl ReviewSite {
     pub fn respond(&self, request: &HttpRequest) -> HttpResponse {
         self.route(request).unwrap_or_else(|error| {
             console::warn(&error.to_string());
-            HttpResponse::Error(500, format!("Nothing was saved: {error}"))
+            request.refuse(500, &format!("Nothing was saved: {error}"))
         })
     }
 
@@ -107,49 +102,33 @@ impl ReviewSite {
             [&place.file, &place.line.to_string(), &place.function]
                 == ["file", "line", "function"].map(|name| request.field(name))
         });
+        let page = |page: String| HttpResponse::Page(200, page);
         Ok(match (request.is_post, &*request.path, target, index) {
-            (false, "/", ..) => HttpResponse::Page(pages.overview()),
-            (false, "/target", Some(target), _) => HttpResponse::Page(pages.target(target)),
+            (false, "/", ..) => page(pages.overview()),
+            (false, "/target", Some(target), _) => page(pages.target(target)),
             (false, "/finding", Some(target), Some(index)) => {
-                HttpResponse::Page(pages.finding(target, index))
+                page(pages.finding(target, index, request.field("saved")))
             }
-            (true, "/finding", Some(target), Some(index)) => {
-                match parse_verdict(request, &findings[index]) {
+            (true, "/finding", Some(_), Some(index)) => {
+                let place = &findings[index].place;
+                match answers::parse(request, place, &pages.verdicts) {
                     Ok(verdict) => {
-                        let next = pages.next_link(target, index, verdict.resolution);
+                        let link = pages.receipt_link(&verdict);
                         // The verdict must be newer than any merged one, and any saved meanwhile.
                         let verdict = pages.verdicts.postdate(verdict);
                         let add = |saved: &mut ReviewVerdicts| saved.add(saved.postdate(verdict));
                         ReviewVerdicts::update(&self.folder, add)?;
-                        HttpResponse::SeeOther(next)
+                        HttpResponse::SeeOther(link)
                     }
-                    Err(why) => HttpResponse::Error(400, format!("Nothing was saved: {why}.")),
+                    Err((status, why)) => {
+                        request.refuse(status, &format!("Nothing was saved: {why}."))
+                    }
                 }
             }
-            _ => HttpResponse::Error(404, "There is no such page.".to_owned()),
+            _ => {
+                let back = ("All targets", &*pages.link("/", &[]));
+                HttpResponse::Page(404, pages::error("There is no such page.", Some(back), ""))
+            }
         })
     }
-}
-
-/// Reads a verdict from a posted form. The error tells the reviewer what to correct.
-fn parse_verdict(request: &HttpRequest, finding: &ReviewFinding) -> Result<ReviewVerdict, String> {
-    let reviewer = request.field("reviewer").trim();
-    let comment = request.field("comment").trim().replace("\r\n", "\n");
-    if !(1..=MAX_NAME_CHARS).contains(&reviewer.chars().count()) {
-        return Err(format!("give a name of 1 to {MAX_NAME_CHARS} characters"));
-    }
-    if comment.chars().count() > MAX_COMMENT_CHARS {
-        return Err(format!("a comment may have {MAX_COMMENT_CHARS} characters"));
-    }
-    let is_given =
-        |answer: &ReviewAnswer| answer.name().eq_ignore_ascii_case(request.field("answer"));
-    let answer = ReviewAnswer::ALL.into_iter().find(is_given);
-    Ok(ReviewVerdict {
-        place: finding.place.clone(),
-        reviewer: reviewer.to_owned(),
-        answer: answer.ok_or("answer yes, no or unsure")?,
-        comment,
-        resolution: request.field("resolution") == "true" || normalize_name(reviewer) == RESOLVER,
-        saved: (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |elapsed| elapsed.as_secs()),
-    })
 }

@@ -2,18 +2,18 @@
 
 use maud::{Markup, html};
 
+use super::answers::is_resolver;
 use super::evidence::{self, cause, cause_badge, source};
+use super::forms::answer_badge;
 use super::{ReviewSite, TargetReview};
 use crate::bench::report::{accuracy, agreement};
 use crate::bench::review::{
-    FindingLocation, ReviewAnswer, ReviewFinding, ReviewScores, ReviewState, ReviewVerdict,
-    ReviewVerdicts,
+    FindingLocation, ReviewFinding, ReviewScores, ReviewState, ReviewVerdict, ReviewVerdicts,
 };
+use crate::program::shorten_name;
 use crate::report::count;
-use crate::report::html::{Page, Section, plot, table, tiles};
+use crate::report::html::{Page, Section, plot, prose, table, tiles};
 
-pub const MAX_NAME_CHARS: usize = 80;
-pub const MAX_COMMENT_CHARS: usize = 10_000;
 const STYLE: &str = include_str!("pages.css");
 
 /// The state from which the pages for one request are rendered.
@@ -42,22 +42,18 @@ impl PageRenderer<'_> {
                  several methods name is judged once."
             }
             (tiles(&[("findings", total), ("decided", decided), ("disputed", disputed)]))
-            form.answers action="/" {
-                input type="hidden" name="token" value=(self.token);
-                (self.name_field())
-                button { @if self.reviewer.is_empty() { "Start" } @else { "Change" } }
-            }
+            (self.name_form("/", &[]))
         };
         let targets = html! {
             div.scroll { table.sortable {
                 thead { tr {
                     th { "target" }
-                    @for heading in ["findings", "decided", "disputed", "yours"] { th.number { (heading) } }
+                    @for heading in ["findings", "decided", "disputed", "yours"] { th.number.highest-first { (heading) } }
                     td.progress {}
                 } }
                 tbody { @for target in &self.site.targets {
                     @let findings = &target.findings;
-                    @let answered = findings.iter().filter(|finding| self.own_verdict(finding).is_some()).count();
+                    @let answered = findings.iter().filter(|finding| self.own_verdict(&finding.place).is_some()).count();
                     tr {
                         th { a href=(self.target_link(target)) { (target_name(target)) } }
                         @for number in progress(findings) { td.number { (number) } }
@@ -68,7 +64,7 @@ impl PageRenderer<'_> {
             } }
         };
         let mut sections = vec![Section::unlinked("Targets", targets)];
-        if !self.verdicts.is_empty() {
+        if !self.verdicts.is_empty() && !self.reviewer.is_empty() {
             let scores = ReviewScores::new(collected, &self.verdicts);
             let tables = [accuracy(&scores), agreement(&scores)];
             let filled = tables.iter().filter(|scores| !scores.rows.is_empty());
@@ -81,7 +77,7 @@ impl PageRenderer<'_> {
         let (findings, known) = (&target.findings, &target.known);
         let lead = html! {
             p { a href=(self.link("/", &[])) { "All targets" } }
-            @if let Some(next) = findings.iter().find(|finding| self.own_verdict(finding).is_none()) {
+            @if let Some(next) = findings.iter().find(|finding| self.is_pending(&finding.place)) {
                 p { a.button href=(self.finding_link(&next.place)) { "Review the next finding" } }
             }
         };
@@ -89,18 +85,18 @@ impl PageRenderer<'_> {
             div.scroll { table.sortable {
                 thead { tr {
                     th { "finding" } th { "function" } th.number { "best rank" }
-                    th.number { "methods" } th { "yours" } th { "state" }
+                    th.number.highest-first { "methods" } th { "yours" } th { "state" }
                 } }
                 tbody { @for finding in findings { tr {
                     th {
                         a href=(self.finding_link(&finding.place)) { (finding_name(&finding.place)) }
                         @if known.is_found_by(finding) { " " (cause_badge()) }
                     }
-                    td { (finding.best().suspect.line.function) }
+                    td { (shorten_name(&finding.best().suspect.line.function)) }
                     td.number { (finding.best().rank) }
                     td.number { (finding.mentions.len()) }
-                    td { @if let Some(verdict) = self.own_verdict(finding) { (answer_badge(verdict.answer)) } }
-                    td { (self.state_badge(finding)) }
+                    td { @if let Some(verdict) = self.own_verdict(&finding.place) { (answer_badge(verdict.answer)) } }
+                    td { (self.state_badge(&finding.place)) }
                 } } }
             } }
         };
@@ -112,7 +108,8 @@ impl PageRenderer<'_> {
         page(target_name(target), lead, sections)
     }
 
-    pub fn finding(&self, target: &TargetReview, index: usize) -> String {
+    /// Renders a finding. `saved` is the field of a [`Self::receipt_link`], or empty.
+    pub fn finding(&self, target: &TargetReview, index: usize, saved: &str) -> String {
         let (findings, known) = (&target.findings, &target.known);
         let (finding, place) = (&findings[index], &findings[index].place);
         let neighbours = [("previous", index.wrapping_sub(1)), ("next", index + 1)];
@@ -127,6 +124,7 @@ impl PageRenderer<'_> {
                     }
                 }
             }
+            @if !saved.is_empty() { (self.receipt(target, index, saved == "resolution")) }
         };
         let beside = html! {
             div.columns {
@@ -138,44 +136,100 @@ impl PageRenderer<'_> {
                     h3 { "What the methods say" }
                     @for mention in &finding.mentions { (evidence::mention(mention)) }
                 }
-                div { div.card { h3 { "Your verdict" } (self.form(place, false)) } (self.verdict_list(finding)) }
+                div {
+                    @if self.reviewer.is_empty() {
+                        div.card {
+                            h3 { "Your verdict" }
+                            p.note { "Give your name to answer, and to see what others have said." }
+                            (self.name_form("/finding", &place_fields(place)))
+                        }
+                    } @else {
+                        @if !is_resolver(self.reviewer) {
+                            div.card { h3 { "Your verdict" } (self.own_answer(place, !saved.is_empty())) }
+                        }
+                        (self.verdict_list(place, !saved.is_empty()))
+                    }
+                }
             }
         };
         let title = match &*finding.best().suspect.line.function {
             function if function.is_empty() || !place.function.is_empty() => finding_name(place),
-            function => format!("{} in {function}", finding_name(place)),
+            function => format!("{} in {}", finding_name(place), shorten_name(function)),
         };
         let question = Section::unlinked("Is this a cause of the bug?", beside);
         page(title, lead, vec![question])
     }
 
-    /// Returns the link to follow after a verdict on the finding at `index`: to the next one that
-    /// this reviewer has not answered or, after a resolution, to the next disputed one.
-    pub fn next_link(&self, target: &TargetReview, index: usize, is_resolution: bool) -> String {
+    /// Says what is now stored for the finding at `index`, and links to the next one to do.
+    fn receipt(&self, target: &TargetReview, index: usize, is_resolution: bool) -> Markup {
+        let place = &target.findings[index].place;
+        let (noun, stored) = match is_resolution {
+            true => ("resolution", self.verdicts.resolution(place)),
+            false => ("verdict", self.verdicts.by_reviewer(self.reviewer, place)),
+        };
         let is_pending = |finding: &&ReviewFinding| match is_resolution {
-            true => self.verdicts.state(&finding.place) == ReviewState::Disputed,
-            false => self.own_verdict(finding).is_none(),
+            true => self.needs_settling(&finding.place),
+            false => self.is_pending(&finding.place),
         };
         let (earlier, later) = (&target.findings[..index], &target.findings[index + 1..]);
-        match later.iter().chain(earlier).find(is_pending) {
-            Some(next) => self.finding_link(&next.place),
-            None => self.target_link(target),
+        html! {
+            div.card.receipt role="status" {
+                p {
+                    @match stored {
+                        Some(verdict) => {
+                            "Saved: " b { (verdict.reviewer) } "'s " (noun) " on " (finding_name(place))
+                            " is " (answer_badge(verdict.answer))
+                        }
+                        None => { "The " (noun) " on " (finding_name(place)) " is withdrawn." }
+                    }
+                }
+                @match later.iter().chain(earlier).find(is_pending) {
+                    Some(next) => a.button autofocus href=(self.finding_link(&next.place)) { "Next finding" },
+                    None => a.button autofocus href=(self.target_link(target)) { "Back to the list" },
+                }
+            }
         }
     }
 
-    fn own_verdict(&self, finding: &ReviewFinding) -> Option<&ReviewVerdict> {
-        self.verdicts.by_reviewer(self.reviewer, &finding.place)
+    /// Returns the verdict that the reviewer's answer would replace.
+    fn own_verdict(&self, place: &FindingLocation) -> Option<&ReviewVerdict> {
+        match is_resolver(self.reviewer) {
+            true => self.verdicts.resolution(place),
+            false => self.verdicts.by_reviewer(self.reviewer, place),
+        }
     }
 
-    /// Renders a finding's state. It hides the others' answers until the reviewer has answered,
-    /// since they would sway the reviewer and inflate the agreement.
-    fn state_badge(&self, finding: &ReviewFinding) -> Markup {
-        let is_to_do = !self.reviewer.is_empty() && self.own_verdict(finding).is_none();
-        let is_resolved = self.verdicts.resolution(&finding.place).is_some();
-        let (tone, words) = match self.verdicts.state(&finding.place) {
+    /// Returns whether a finding waits for this reviewer.
+    fn is_pending(&self, place: &FindingLocation) -> bool {
+        match is_resolver(self.reviewer) {
+            true => self.needs_settling(place),
+            false => self.own_verdict(place).is_none(),
+        }
+    }
+
+    fn needs_settling(&self, place: &FindingLocation) -> bool {
+        matches!(
+            self.verdicts.state(place),
+            ReviewState::Disputed | ReviewState::Unsure
+        ) && self.verdicts.resolution(place).is_none()
+    }
+
+    /// Returns whether the reviewer has had a say. Before that, the others' answers would sway the
+    /// reviewer and inflate the agreement.
+    pub fn may_see_answers(&self, place: &FindingLocation) -> bool {
+        let is_own = |verdict: &ReviewVerdict| verdict.reviewer == self.reviewer;
+        is_resolver(self.reviewer)
+            || self.own_verdict(place).is_some()
+            || self.verdicts.resolution(place).is_some_and(is_own)
+    }
+
+    pub fn state_badge(&self, place: &FindingLocation) -> Markup {
+        let is_resolved = self.verdicts.resolution(place).is_some();
+        let (tone, words) = match self.verdicts.state(place) {
             ReviewState::Open => ("", "open"),
+            _ if self.reviewer.is_empty() => ("", "answered"),
             ReviewState::Disputed => ("warn", "disputed"),
-            _ if is_to_do => ("", "answered by others"),
+            _ if !self.may_see_answers(place) => ("", "answered by others"),
             ReviewState::Unsure => ("warn", "unsure"),
             ReviewState::Decided(true) if is_resolved => ("good", "resolved: yes"),
             ReviewState::Decided(false) if is_resolved => ("bad", "resolved: no"),
@@ -185,64 +239,8 @@ impl PageRenderer<'_> {
         html! { span class={ "badge " (tone) } { (words) } }
     }
 
-    /// Renders the verdicts so far, with the form for a resolution where one is needed.
-    fn verdict_list(&self, finding: &ReviewFinding) -> Markup {
-        let verdicts = self.verdicts.at_location(&finding.place);
-        let is_decided = matches!(self.verdicts.state(&finding.place), ReviewState::Decided(_));
-        html! {
-            @if !verdicts.is_empty() {
-                details.card #verdicts open[self.own_verdict(finding).is_some()] {
-                    summary { (count(verdicts.len() as u64, "verdict")) " so far " (self.state_badge(finding)) }
-                    @for verdict in verdicts {
-                        p { (answer_badge(verdict.answer)) " " b { (verdict.reviewer) } @if verdict.resolution { " (resolution)" } }
-                        @if !verdict.comment.is_empty() { blockquote { (verdict.comment) } }
-                    }
-                    @if !is_decided || self.verdicts.resolution(&finding.place).is_some() {
-                        h3 { "Settle it" }
-                        p.note { "A resolution overrules the other verdicts and leaves them as they are." }
-                        (self.form(&finding.place, true))
-                    }
-                }
-            }
-        }
-    }
-
-    fn form(&self, place: &FindingLocation, is_resolution: bool) -> Markup {
-        let (id, given) = match is_resolution {
-            true => ("resolution", self.verdicts.resolution(place)),
-            false => ("verdict", self.verdicts.by_reviewer(self.reviewer, place)),
-        };
-        html! {
-            form id=(id) method="post" action=(self.finding_link(place)) {
-                input type="hidden" name="resolution" value=(is_resolution);
-                // Enter presses the first button, so a disabled one keeps it from answering yes.
-                button disabled hidden {}
-                textarea name="comment" rows="3" maxlength=(MAX_COMMENT_CHARS)
-                    placeholder="Comment" aria-label="Comment" {
-                    @if let Some(given) = given { (given.comment) }
-                }
-                div.answers {
-                    (self.name_field())
-                    @for answer in ReviewAnswer::ALL {
-                        @let is_given = given.is_some_and(|verdict| verdict.answer == answer);
-                        button.(tone(answer)).given[is_given] name="answer" value=(answer.name()) {
-                            (answer.name())
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    fn name_field(&self) -> Markup {
-        html! {
-            input name="reviewer" value=(self.reviewer) required maxlength=(MAX_NAME_CHARS)
-                placeholder="Your name" aria-label="Your name";
-        }
-    }
-
     /// Returns a link that carries the token, the reviewer's name and the non-empty `fields`.
-    fn link(&self, path: &str, fields: &[(&str, &str)]) -> String {
+    pub fn link(&self, path: &str, fields: &[(&str, &str)]) -> String {
         let visitor = [("token", self.token), ("reviewer", self.reviewer)];
         let fields = [&visitor, fields].concat();
         let fields = fields.iter().filter(|(_, value)| !value.is_empty());
@@ -255,17 +253,44 @@ impl PageRenderer<'_> {
         self.link("/target", &fields)
     }
 
-    fn finding_link(&self, place: &FindingLocation) -> String {
-        let line = place.line.to_string();
-        let fields = [
-            ("target", &*place.target),
-            ("source", &place.source),
-            ("file", &place.file),
-            ("line", &line),
-            ("function", &place.function),
-        ];
-        self.link("/finding", &fields)
+    pub fn finding_link(&self, place: &FindingLocation) -> String {
+        let fields = place_fields(place);
+        self.link(
+            "/finding",
+            &fields.each_ref().map(|(name, value)| (*name, &**value)),
+        )
     }
+
+    /// Returns the link to a verdict's finding, at which the page says what has been saved.
+    pub fn receipt_link(&self, verdict: &ReviewVerdict) -> String {
+        let noun = if verdict.resolution {
+            "resolution"
+        } else {
+            "verdict"
+        };
+        format!("{}&saved={noun}", self.finding_link(&verdict.place))
+    }
+}
+
+/// Returns the fields of a request that name a finding.
+fn place_fields(place: &FindingLocation) -> [(&'static str, String); 5] {
+    [
+        ("target", place.target.clone()),
+        ("source", place.source.clone()),
+        ("file", place.file.clone()),
+        ("line", place.line.to_string()),
+        ("function", place.function.clone()),
+    ]
+}
+
+/// Renders an error with the text and the address of the way `back`, and any unsaved `comment`.
+pub fn error(why: &str, back: Option<(&str, &str)>, comment: &str) -> String {
+    let lead = html! {
+        p.warning role="alert" { (prose(why)) }
+        @if !comment.is_empty() { p { "Your comment was:" } blockquote { (comment) } }
+        @if let Some((text, link)) = back { p { a.button href=(link) { (text) } } }
+    };
+    page("That did not work".to_owned(), lead, Vec::new())
 }
 
 fn page(title: String, lead: Markup, sections: Vec<Section>) -> String {
@@ -290,19 +315,6 @@ fn finding_name(place: &FindingLocation) -> String {
     match (&*place.function, place.line) {
         ("", 0) => place.file.clone(),
         ("", line) => format!("{}:{line}", place.file),
-        (function, _) => format!("all of {function} in {}", place.file),
+        (function, _) => format!("all of {} in {}", shorten_name(function), place.file),
     }
-}
-
-/// Returns the CSS class that colours an answer.
-fn tone(answer: ReviewAnswer) -> &'static str {
-    match answer {
-        ReviewAnswer::Yes => "good",
-        ReviewAnswer::No => "bad",
-        ReviewAnswer::Unsure => "warn",
-    }
-}
-
-fn answer_badge(answer: ReviewAnswer) -> Markup {
-    html! { span.badge.(tone(answer)) { (answer.name()) } }
 }

@@ -9,8 +9,6 @@ use crate::methods::corpus::{Label, survey};
 use crate::methods::extract::replay::Replay;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
-/// A report holds the input whole, and nobody reads more than this.
-const MAX_SHOWN_BYTES: usize = 64 << 10;
 const CRASHES_TRIED: usize = 10;
 const PASSES_TRIED: usize = 100;
 
@@ -25,7 +23,7 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
     crashes.sort_by_key(|input| input.len());
     crashes.truncate(CRASHES_TRIED);
     crashes.push(replay.corpus.seed());
-    let can_show = |input: &&[u8]| input.len() <= MAX_SHOWN_BYTES;
+    let can_show = |input: &&[u8]| input.len() <= InputEvidence::MAX_BYTES;
     for smallest in crashes.into_iter().filter(can_show) {
         if !replay.is_late() && is_seed_crash(replay, &executor.run(smallest)?) {
             let mut passes = Vec::from_iter(replay.corpus.inputs(Label::Pass).filter(can_show));

@@ -76,6 +76,21 @@ impl ValueWording<'_> {
         }
     }
 
+    fn is_negative(&self, value: u64) -> bool {
+        self.show(value).starts_with('-')
+    }
+
+    /// Names the values from `low` to `high`. Their order is unsigned, so a range may wrap around.
+    fn range(&self, low: u64, high: u64) -> String {
+        match [self.show(low), self.show(high)] {
+            [first, last] if first == last => first,
+            [first, last] if self.is_negative(high) && !self.is_negative(low) => {
+                format!(">= {first} or <= {last}")
+            }
+            [first, last] => format!("{first} to {last}"),
+        }
+    }
+
     fn claim(&self, test: ValueTest) -> Option<String> {
         let name = &self.named.as_ref()?.expression;
         // These operators bind no more tightly than a comparison, and so need parentheses.
@@ -103,7 +118,7 @@ impl ValueWording<'_> {
         let Threshold { side, below, above } = threshold;
         let buckets = self.seen.histogram(extreme).buckets();
         let (least, greatest) = (buckets[0].low, buckets[buckets.len() - 1].high);
-        let is_negative = |value: u64| self.show(value).starts_with('-');
+        let is_negative = |value: u64| self.is_negative(value);
         let is_address = |value: u64| self.pointers.contains(value);
         let [low, high] = [self.show(below), self.show(above)];
         match side {
@@ -132,17 +147,19 @@ impl ValueWording<'_> {
         let bin = |buckets: &[Bucket]| {
             let (low, high) = (buckets[0].low, buckets[buckets.len() - 1].high);
             Bin {
-                label: match low == high {
-                    true => self.show(low),
-                    false => format!("{} to {}", self.show(low), self.show(high)),
-                },
+                label: self.range(low, high),
                 holds: holds(&buckets[0]),
                 runs: buckets.iter().map(|bucket| bucket.runs).sum::<Tally>(),
             }
         };
         let buckets = self.seen.histogram(test.extreme()).buckets();
-        let ranges = buckets.chunk_by(|a, b| holds(a) == holds(b));
-        let groups = ranges.flat_map(|range| range.chunks(range.len().div_ceil(MAX_BINS)));
+        let sort = |value: u64| (self.is_negative(value), self.pointers.contains(value));
+        let ranges = buckets.chunk_by(|a, b| holds(a) == holds(b) && sort(a.low) == sort(b.high));
+        let mut ranges = Vec::from_iter(ranges);
+        ranges.sort_by_key(|range| !self.is_negative(range[0].low));
+        let groups = ranges
+            .iter()
+            .flat_map(|range| range.chunks(range.len().div_ceil(MAX_BINS)));
         groups.map(bin).collect()
     }
 }
@@ -173,6 +190,32 @@ mod tests {
         };
         let test = ValueTest::Threshold(Extreme::Least, threshold);
         value.claim(test).unwrap()
+    }
+
+    #[test]
+    fn no_bin_runs_from_a_positive_number_to_a_negative_one() {
+        let mut seen = SiteValues::default();
+        for value in [1, 2, 3, 4, 5, 6, 129, -9, -4_i64] {
+            seen.add([value as u64; 2], Tally::new(0, 1));
+        }
+        let value = ValueWording {
+            named: Some(NamedValue {
+                expression: "n".to_owned(),
+                kind: ValueKind::Signed { bytes: 8 },
+            }),
+            width: 8,
+            pointers: Pointers(&[]),
+            seen: &seen,
+        };
+        let labels = value
+            .bins(ValueTest::Equal(0))
+            .into_iter()
+            .map(|bin| bin.label);
+        assert_eq!(
+            Vec::from_iter(labels),
+            ["-9", "-4", "1 to 2", "3 to 4", "5 to 6", "129"]
+        );
+        assert_eq!(value.range(129, -4_i64 as u64), ">= 129 or <= -4");
     }
 
     #[test]

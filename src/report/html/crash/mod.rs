@@ -10,12 +10,13 @@ mod triage;
 use maud::{Markup, html};
 
 use super::{Page, Section, counted, tiles};
+use crate::program::shorten_name;
 use crate::report::sources::Sources;
-use crate::report::{corpus, count, terminal};
+use crate::report::{caller, corpus, count};
 use crate::session::{CrashSummary, Explanation};
 use files::PageSources;
 use parts::ExplanationParts;
-pub use triage::triage;
+pub use triage::{PageHome, triage};
 
 const STYLE: &str = include_str!("crash.css");
 /// How many of the likeliest causes are unfolded at first.
@@ -26,7 +27,12 @@ const LINES_SHADED: usize = 100;
 /// Renders the page, with the first `top` ranked lines in full.
 pub fn explanation(explanation: &Explanation, top: usize) -> String {
     let shaded = LINES_SHADED.max(top);
-    let sources = Sources::read(&parts::mentioned(explanation, top, shaded));
+    let others = [
+        corpus::mentioned(explanation),
+        Vec::from_iter(explanation.crash.place()),
+    ]
+    .concat();
+    let sources = Sources::read(parts::mentioned(explanation).chain(&others));
     let files = PageSources::new(&sources);
     let parts = ExplanationParts::new(explanation, &files, shaded);
     let crash = &explanation.crash;
@@ -41,26 +47,28 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         parts.causes(top, UNFOLDED),
     ));
     sections.push(Section::new("Failure", "The failure", parts.crash()));
-    let input = explanation.evidence.input.as_ref().map(input::inputs);
+    let input = input::inputs(explanation, "");
     sections.extend(input.map(|body| Section::new("Input", "The input", body)));
     if !explanation.locations.is_empty() {
-        let heading = "Source, shaded by suspicion";
-        sections.push(Section::new("Source", heading, parts.source()));
         sections.push(Section::new("Ranking", "Ranking", parts.ranking()));
     }
-    sections.extend(labelled_files(explanation, &sources));
+    sections.extend(labelled_files(explanation, &files));
+    let lead = html! {
+        p {
+            @match crash.place() {
+                Some(place) => { "The program fails at " (files.name(&place)) ". " }
+                None => "The program fails outside the code that has debug information. ",
+            }
+            (methods(explanation))
+        }
+        (figures(explanation))
+    };
+    let note = "Every line that this page names. The margin gives a line's rank, and the shade is \
+                deeper for a better one.";
+    sections.extend(files.source_section(note, |file, line| parts.mark(file, line)));
     let page = Page {
         title: title(crash),
-        lead: html! {
-            p {
-                @match crash.place() {
-                    Some(place) => { "The program fails at " (files.name(&place)) ". " }
-                    None => "The program fails outside the code that has debug information. ",
-                }
-                (methods(explanation))
-            }
-            (figures(explanation))
-        },
+        lead,
         warnings: explanation.warnings.clone(),
         style: STYLE,
         sections,
@@ -69,7 +77,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
 }
 
 /// Renders the section on the folders that the inputs came from, if they did.
-fn labelled_files(explanation: &Explanation, sources: &Sources) -> Option<Section> {
+fn labelled_files(explanation: &Explanation, files: &PageSources<'_>) -> Option<Section> {
     let others = &explanation.corpus.as_ref()?.other_crashes;
     let body = html! {
         @for sentence in corpus::origin(explanation) { p { (sentence) } }
@@ -79,7 +87,7 @@ fn labelled_files(explanation: &Explanation, sources: &Sources) -> Option<Sectio
                 @for other in others {
                     li {
                         (count(other.count, "input")) ": "
-                        (terminal::headline(&other.crash, sources))
+                        (headline(&other.crash, files))
                         ", such as " code { (other.example) }
                     }
                 }
@@ -91,8 +99,17 @@ fn labelled_files(explanation: &Explanation, sources: &Sources) -> Option<Sectio
 
 fn title(crash: &CrashSummary) -> String {
     match &crash.function {
-        Some(function) => format!("{} in {function}", crash.kind),
+        Some(function) => format!("{} in {}", crash.kind, shorten_name(function)),
         None => crash.kind.to_string(),
+    }
+}
+
+/// Describes a crash by its kind, place and caller.
+fn headline(crash: &CrashSummary, files: &PageSources<'_>) -> Markup {
+    html! {
+        (crash.kind)
+        @if let Some(place) = crash.place() { " at " (files.name_in_function(&place)) }
+        @if let Some(caller) = caller(crash) { ", from " (files.name_in_function(caller)) }
     }
 }
 

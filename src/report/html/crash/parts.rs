@@ -6,21 +6,19 @@ use maud::{Markup, html};
 
 use super::condition::condition;
 use super::diagnosis::diagnosis;
-use super::files::PageSources;
+use super::files::{PageSources, function};
 use crate::diagnosis::Diagnosis;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::report::html::code::LineMark;
 use crate::report::html::plot;
-use crate::report::html::{prose, reasons};
+use crate::report::html::reasons;
 use crate::report::{count, describe_confidence, top_ranked};
 use crate::session::{Explanation, RankedLine};
 
-/// The lines of context on either side of a cause or the crash, and of any other ranked line.
-const AROUND_CAUSE: u32 = 5;
-const AROUND_RANKED: u32 = 2;
+/// The lines of context on either side of a cause or the crash.
+const CONTEXT: u32 = 5;
 const FRAMES_SHOWN: usize = 24;
-const FILES_UNFOLDED: usize = 2;
 
 pub struct ExplanationParts<'a> {
     explanation: &'a Explanation,
@@ -32,23 +30,22 @@ pub struct ExplanationParts<'a> {
     heat: BTreeMap<(&'a str, u32), (usize, f64)>,
 }
 
-/// Returns the source lines that a page mentions, so that their files can be read.
-pub fn mentioned(explanation: &Explanation, top: usize, shaded: usize) -> Vec<SourceLine> {
+/// Returns the source lines that a page may name, so that their files can be read. A sentence may
+/// name any line that bears on the failure, and so the whole ranking counts.
+pub fn mentioned(explanation: &Explanation) -> impl Iterator<Item = &SourceLine> {
     let ranked = explanation.locations.iter().map(|ranked| &ranked.suspect);
-    let detailed = ranked.clone().take(top);
-    let roles =
-        (detailed.flat_map(|suspect| &suspect.chain)).chain(&explanation.evidence.landmarks);
-    let lines = (ranked.take(shaded).map(|suspect| &suspect.line))
+    let (crash, evidence) = (&explanation.crash, &explanation.evidence);
+    let roles = (ranked.clone().flat_map(|suspect| &suspect.chain)).chain(&evidence.landmarks);
+    (ranked.flat_map(|suspect| suspect.inlined_at.iter().chain([&suspect.line])))
         .chain(roles.map(|step| &step.line))
+        .chain(evidence.diagnosis.iter().flat_map(Diagnosis::lines))
+        .chain(crash.users_frames().take(FRAMES_SHOWN))
         .chain(
-            explanation
-                .evidence
-                .diagnosis
+            crash
+                .races_with
                 .iter()
-                .flat_map(Diagnosis::lines),
+                .filter(|line| !line.in_system_header()),
         )
-        .chain(explanation.crash.users_frames().take(FRAMES_SHOWN));
-    lines.cloned().chain(explanation.crash.place()).collect()
 }
 
 impl<'a> ExplanationParts<'a> {
@@ -72,10 +69,13 @@ impl<'a> ExplanationParts<'a> {
     }
 
     pub fn diagnosis(&self) -> Option<Markup> {
-        Some(diagnosis(
-            self.explanation.evidence.diagnosis.as_ref()?,
-            self.files,
-        ))
+        let found = self.explanation.evidence.diagnosis.as_ref()?;
+        let input = self
+            .explanation
+            .seed
+            .as_ref()
+            .map_or(&[][..], |seed| &seed.bytes);
+        Some(diagnosis(found, input, self.files))
     }
 
     pub fn causes(&self, top: usize, unfolded: usize) -> Markup {
@@ -89,8 +89,6 @@ impl<'a> ExplanationParts<'a> {
     fn cause(&self, location: &RankedLine, is_unfolded: bool) -> Markup {
         let RankedLine { rank, suspect } = location;
         let line = &suspect.line;
-        let is_known = (self.explanation.truth.as_ref())
-            .is_some_and(|truth| truth.metrics.loc_uniq == Some(*rank));
         let has_chain = suspect.chain.len() > 1;
         html! {
             details.card.cause open[is_unfolded] {
@@ -98,7 +96,7 @@ impl<'a> ExplanationParts<'a> {
                     span.rank style={ "--heat:" (format!("{:.2}", self.heat[&(&*line.file, line.line)].1)) } { (rank) }
                     span {
                         (self.files.name_in_function(line))
-                        @if is_known { " " span.badge.known { "known cause" } }
+                        (self.cause_badge(*rank))
                         (self.files.quote(line))
                     }
                     span.score { "score " (format!("{:.2}", suspect.score)) }
@@ -106,7 +104,7 @@ impl<'a> ExplanationParts<'a> {
                 div.columns {
                     div {
                         (self.excerpt(line))
-                        (reasons(suspect))
+                        (reasons(suspect, |why| self.files.prose(why, Some(line))))
                         @for call in &suspect.inlined_at {
                             p.note { "Inlined at " (self.files.name_in_function(call)) }
                         }
@@ -150,30 +148,11 @@ impl<'a> ExplanationParts<'a> {
         }
     }
 
-    /// Renders a listing for each file, the file of the likeliest line first.
-    pub fn source(&self) -> Markup {
-        let mut files: Vec<(&str, Vec<u32>)> = Vec::new();
-        for SourceLine { file, line, .. } in self.shaded.iter().map(|ranked| &ranked.suspect.line) {
-            match files.iter_mut().find(|(known, _)| *known == &**file) {
-                Some((_, lines)) => lines.push(*line),
-                None => files.push((file, vec![*line])),
-            }
-        }
-        html! {
-            p.note { "The margin gives a line's rank, and the shade is deeper for a better one." }
-            @for (index, (file, lines)) in files.iter().enumerate() {
-                details.card open[index < FILES_UNFOLDED] {
-                    summary {
-                        code.place { (self.files.path(file)) } " "
-                        span.muted {
-                            (count(lines.len(), "line")) ", from rank "
-                            (self.heat[&(*file, lines[0])].0)
-                        }
-                    }
-                    (self.listing(file, lines, AROUND_RANKED, None))
-                }
-            }
-        }
+    /// Renders a badge if the line of this rank is an accepted one.
+    fn cause_badge(&self, rank: usize) -> Markup {
+        let truth = self.explanation.truth.as_ref();
+        let is_known = truth.is_some_and(|truth| truth.accepted_ranks.contains(&rank));
+        html! { @if is_known { " " span.badge.known { "known cause" } } }
     }
 
     pub fn ranking(&self) -> Markup {
@@ -188,16 +167,16 @@ impl<'a> ExplanationParts<'a> {
                 }
                 div.scroll { table.sortable.ranking {
                     thead { tr {
-                        th.number { "rank" } th { "line" } th { "function" } th.number { "score" }
+                        th.number { "rank" } th { "line" } th { "function" } th.number.highest-first { "score" }
                         td {} th { "why" }
                     } }
                     tbody { @for RankedLine { rank, suspect } in self.shaded { tr {
                         td.number { (rank) }
-                        td { (self.files.name(&suspect.line)) }
-                        td { (suspect.line.function) }
+                        td { (self.files.name(&suspect.line)) (self.cause_badge(*rank)) }
+                        td { (function(&suspect.line.function)) }
                         td.number { (format!("{:.3}", suspect.score)) }
                         td { (plot::bar(suspect.score / highest)) }
-                        td { (prose(suspect.why.first().map_or("", String::as_str))) }
+                        td { @if let Some(why) = suspect.why.first() { (self.files.prose(why, Some(&suspect.line))) } }
                     } } }
                 } }
                 @if all > self.shaded.len() {
@@ -211,30 +190,37 @@ impl<'a> ExplanationParts<'a> {
         html! {
             ol.steps { @for LineRole { line, role } in steps {
                 li.bad[self.is_crash(&line.file, line.line)] {
-                    (self.files.name(line)) " " (prose(role)) (self.files.quote(line))
+                    (self.files.name(line)) " " (self.files.prose(role, Some(line))) (self.files.quote(line))
                 }
             } }
         }
     }
 
     fn excerpt(&self, line: &SourceLine) -> Markup {
-        self.listing(&line.file, &[line.line], AROUND_CAUSE, Some(line.line))
-    }
-
-    fn listing(&self, file: &str, lines: &[u32], context: u32, focus: Option<u32>) -> Markup {
         let mark = |number: u32| {
-            let ranked = self.heat.get(&(file, number));
-            let is_crash = self.is_crash(file, number);
-            (ranked.is_some() || is_crash).then(|| LineMark {
-                heat: ranked.map_or(0.0, |&(_, heat)| heat),
-                class: (focus == Some(number)).then_some("focus"),
-                label: ranked.map_or(String::new(), |(rank, _)| format!("#{rank}")),
-                remarks: html! { @if is_crash { span.badge.bad { "failure" } } },
+            Some(LineMark {
+                class: (number == line.line).then_some("focus"),
+                ..self.mark(&line.file, number)
             })
         };
-        let code = self.files.code.get(file);
-        let listing = code.and_then(|code| code.listing(lines.iter().copied(), context, mark));
-        listing.unwrap_or_else(|| html! { p.note { "Cannot read these lines of " (file) "." } })
+        let code = self.files.code.get(&*line.file);
+        let listing = code.and_then(|code| code.listing([line.line], CONTEXT, mark));
+        listing
+            .unwrap_or_else(|| html! { p.note { "Cannot read these lines of " (line.file) "." } })
+    }
+
+    /// Returns the shade, the rank and the badges of a line in a listing.
+    pub fn mark(&self, file: &str, line: u32) -> LineMark {
+        let ranked = self.heat.get(&(file, line));
+        LineMark {
+            heat: ranked.map_or(0.0, |&(_, heat)| heat),
+            label: ranked.map_or(String::new(), |(rank, _)| format!("#{rank}")),
+            remarks: html! {
+                @if self.is_crash(file, line) { span.badge.bad { "failure" } }
+                @if let Some(&(rank, _)) = ranked { (self.cause_badge(rank)) }
+            },
+            ..LineMark::default()
+        }
     }
 
     fn is_crash(&self, file: &str, line: u32) -> bool {
