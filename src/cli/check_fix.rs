@@ -81,7 +81,9 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
             report.reword("cannot tell whether the crash is fixed"),
             report.missing_evidence[0]
         ),
-        _ if report.has_crashes() => bail!(report.reword("the check failed: the program crashes")),
+        _ if report.has_crashes() => {
+            bail!(report.reword("the check failed: the program crashes on some input"))
+        }
         _ => bail!("the check failed: the program runs out of time or memory"),
     }
 }

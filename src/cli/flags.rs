@@ -137,7 +137,7 @@ pub struct RuleFlags {
     #[arg(long, value_name = "RULE")]
     pub fail_if: Vec<Rule>,
     /// The build whose results are right, for --fail-if differs
-    #[arg(long, value_name = "OLD_PROGRAM", value_parser = existing_program)]
+    #[arg(long, value_name = "OLD_PROGRAM")]
     pub before: Option<PathBuf>,
 }
 
@@ -148,7 +148,13 @@ impl RuleFlags {
             (Rule::Differs(None), None) => Err(
                 "--fail-if differs compares with an old build; name that with --before".to_owned(),
             ),
-            (Rule::Differs(None), Some(old)) => Ok(Rule::Differs(Some(old.clone()))),
+            (Rule::Differs(None), Some(old)) => match std::path::absolute(old) {
+                Ok(old) if old.is_file() => Ok(Rule::Differs(Some(old))),
+                _ => Err(format!(
+                    "there is no file {}; give --before the path of a program",
+                    old.display()
+                )),
+            },
             (Rule::Script(script), _) if !script.is_file() => Err(format!(
                 "there is no script {}; give script= the path of a program",
                 script.display()
@@ -227,11 +233,6 @@ pub fn time_limit(
 /// Parses a path and makes it absolute, because the program runs in a scratch folder.
 fn existing_path(text: &str) -> Result<PathBuf, String> {
     std::fs::canonicalize(text).map_err(|error| format!("{error}; create it first"))
-}
-
-fn existing_program(text: &str) -> Result<PathBuf, String> {
-    let program = std::path::absolute(text).ok().filter(|path| path.is_file());
-    program.ok_or_else(|| format!("there is no file {text}; give the path of a program"))
 }
 
 fn existing_folder(text: &str) -> Result<PathBuf, String> {

@@ -130,7 +130,7 @@ fn the_users_own_inputs_folder_is_never_replaced() {
 fn wrong_usage() {
     let dir = TestDir::empty();
     for (line, phrase) in [
-        ("explain", "--input"),
+        ("explain", "-i crash -- ./program"),
         ("explain -i crash", "after `--`"),
         ("explain -i crash --time 0 -- ./prog", "above 0"),
         ("explain -i crash --time 1e300 -- ./prog", "up to"),

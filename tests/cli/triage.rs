@@ -236,11 +236,11 @@ fn the_text_says_what_was_merged_and_lists_what_does_not_crash() {
     let line = format!("triage out {QUICKLY} --timeout 200 -- ./prog");
     let text = dir.succeeds(&line).stdout;
     for phrase in [
-        "4 inputs: 2 crashing in 1 group, 2 not crashing.\n",
+        "4 inputs: 2 crashing and 1 failing otherwise in 2 groups, 1 in none.\n",
         "Group 1: 2 inputs that crash in 2 ways\n",
         "  Merged because the null pointer comes from prog.c:",
         "  Likeliest causes:\n   1. prog.c:",
-        "Hanging (1):\n  out/one/hangs/id:000000\n",
+        "Group 2: 1 input, hang at prog.c:",
         "Ending normally (1):\n  out/one/crashes/id:000001\n",
     ] {
         assert!(text.contains(phrase), "no {phrase:?} in\n{text}");

@@ -93,7 +93,7 @@ fn a_finding_that_crashes_only_sometimes_is_grouped_with_its_place() {
 fn a_first_finding_that_hangs_costs_no_other() {
     let dir = with_findings(&["h", "p1.png", "p2.png"]);
     let report = triage(&dir, "--no-explain --timeout 100 --time 20");
-    assert_eq!(groups(&report), [["p1.png", "p2.png"]]);
+    assert_eq!(groups(&report), [vec!["p1.png", "p2.png"], vec!["h"]]);
     assert_eq!(names(&report["hanging"]), ["h"]);
 }
 

@@ -257,7 +257,7 @@ impl Examiner<'_> {
                 .position(|source| Some(source) == term.source);
             let source = own.and_then(|own| trace.operands(setter).nth(own));
             let bits = match source {
-                _ if term.is_in_memory => self.history.first_output(setter)?,
+                _ if term.is_in_memory => self.history.memory_input(setter).number?.bits,
                 Some(source) if Some(source) != term.source => self.history.result(source)?.bits,
                 _ => return term.number,
             };

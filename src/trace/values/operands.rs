@@ -157,7 +157,8 @@ impl ValueHistory<'_> {
         }
     }
 
-    fn memory_input(self, node: Node) -> InputValue {
+    /// Returns what the memory operand of `node` held before it ran.
+    pub fn memory_input(self, node: Node) -> InputValue {
         let (trace, layout) = (self.trace, self.layout(node));
         // The graph lists an instruction's registers before its memory.
         let registers = trace.facts(node).operands.count_ones() as usize;

@@ -14,12 +14,6 @@ fn assert_ending(ended: &Ended, kind: &str, word: &str) {
     assert_crash(&ended.json(), kind, &format!("errors.c:{word}"));
 }
 
-#[track_caller]
-fn assert_no_crash(ended: &Ended, phrase: &str) {
-    assert_eq!(ended.status, Some(3), "{}", ended.stderr);
-    assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
-}
-
 #[test]
 fn assertions_and_plain_signals() {
     let dir = built("$CC errors.c -o errors");
@@ -76,8 +70,15 @@ fn undefined_behaviour_and_uninitialised_memory_under_clang() {
 #[test]
 fn leaks_oversized_allocations_and_memory_errors_differ() {
     let dir = built("$CC -fsanitize=address errors.c -o errors");
-    assert_no_crash(&explain(&dir, "", 'l'), "It leaks memory");
-    assert_no_crash(&explain(&dir, "", 'o'), "oversized allocation");
+    assert_eq!(
+        explain(&dir, "", 'l').json()["crash"]["kind"],
+        "memory-leak"
+    );
+    assert_ending(
+        &explain(&dir, "", 'o'),
+        "allocation-size-too-big",
+        "oversized",
+    );
     assert_ending(&explain(&dir, "", 'h'), "heap-buffer-overflow", "overflow");
     assert!(!explain(&dir, "", 'x').stderr.contains("leak"));
 }

@@ -197,8 +197,7 @@ fn the_memory_limit_covers_children_and_counts_shared_pages_once() {
     let arguments = format!("{QUICKLY} --memory-limit 100");
     for habit in ["hungry-child", "hungry-orphan"] {
         let stopped = does_no_harm(&dir, "", &arguments, habit);
-        assert_eq!(stopped.status, Some(3), "{stopped:?}");
-        assert!(stopped.stderr.contains("--memory-limit"), "{stopped:?}");
+        assert_eq!(stopped.json()["crash"]["kind"], "out-of-memory", "{habit}");
     }
     for habit in ["sharing-children", "spawning"] {
         let shared = does_no_harm(&dir, "", &arguments, habit);
