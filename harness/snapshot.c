@@ -125,6 +125,26 @@ static bool changes_only_files(long number) {
   }
 }
 
+/* Makes a call that sets ids. Programs often set those that they have, which leaves nothing to undo. */
+static bool set_ids(const struct call *call, long *result) {
+  switch (call->number) {
+  case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid: case SYS_setresuid:
+  case SYS_setresgid:
+    break;
+  default:
+    return false;
+  }
+  uint32_t ids[2][6];
+  for (int after = 0; after < 2; after++) {
+    if (after) *result = perform(call);
+    SYS(getresuid, &ids[after][0], &ids[after][1], &ids[after][2]);
+    SYS(getresgid, &ids[after][3], &ids[after][4], &ids[after][5]);
+  }
+  for (size_t i = 0; i < COUNT(ids[0]); i++)
+    if (ids[0][i] != ids[1][i]) snapshot_discard(call->number);
+  return true;
+}
+
 void snapshot_on_call(const struct call *call, ucontext_t *context) {
   long result;
   if (call->is_foreign) end_run(EVENT_NEEDS_FORK, call->number);
@@ -135,7 +155,7 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
     end_run(EVENT_NEEDS_FORK, call->number);
   }
   if (!mappings_emulate(call, &result) && !signals_emulate(call, context, &result) &&
-      !descriptors_emulate(call, &result)) {
+      !descriptors_emulate(call, &result) && !set_ids(call, &result)) {
     result = perform(call);
     bool refused = result == -EINVAL || result == -EACCES || result == -EPERM || result == -EBADF;
     if (changes_only_files(call->number)) control->notes |= NOTE_FILES;

@@ -64,7 +64,8 @@ const short harmless_calls[] = {
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getrlimit, SYS_getrusage, SYS_times,
     SYS_time, SYS_gettimeofday, SYS_clock_gettime, SYS_clock_getres, SYS_getrandom, SYS_uname,
     SYS_sysinfo, SYS_futex, SYS_sched_yield, SYS_sched_getaffinity, SYS_nanosleep,
-    SYS_clock_nanosleep, SYS_restart_syscall,
+    SYS_clock_nanosleep, SYS_restart_syscall, SYS_getresuid, SYS_getresgid, SYS_getgroups,
+    SYS_capget, SYS_getpriority,
 };
 const size_t harmless_count = COUNT(harmless_calls);
 

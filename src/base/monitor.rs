@@ -62,7 +62,9 @@ impl Monitor {
         let mut warnings = lock(&self.warnings);
         if !warnings.iter().any(|earlier| earlier == message) {
             warnings.push(message.to_owned());
-            self.print(Verbosity::Warnings, &format!("warning: {message}"));
+            if self.verbosity >= Verbosity::Warnings {
+                terminal::note(&format!("warning: {message}"));
+            }
         }
     }
 
@@ -88,21 +90,20 @@ impl Monitor {
 
     /// Prints a line that says what is being done.
     pub fn note(&self, message: &str) {
-        self.print(Verbosity::Progress, message);
+        if self.verbosity >= Verbosity::Progress {
+            terminal::note(message);
+        }
     }
 
-    pub fn detail(&self, message: &str) {
-        self.print(Verbosity::Details, message);
+    /// Shows an early answer while the work goes on.
+    pub fn preview(&self, text: &str) {
+        if self.verbosity >= Verbosity::Details {
+            terminal::show_preview(text);
+        }
     }
 
     /// Starts a progress bar for work of `total` steps, or of unknown length.
     pub fn progress(&self, label: &str, total: Option<u64>) -> Progress {
         Progress::new(label, total, self.verbosity >= Verbosity::Progress)
-    }
-
-    fn print(&self, level: Verbosity, message: &str) {
-        if self.verbosity >= level {
-            terminal::note(message);
-        }
     }
 }

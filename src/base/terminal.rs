@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::sync::lock;
+
 const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static PREVIEW: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Escapes control characters, so that a file name or a program's output cannot inject terminal
 /// escape sequences. The escapes are JSON's, so a JSON document keeps its meaning.
@@ -29,6 +32,26 @@ pub fn escape_controls(text: &str) -> String {
 pub fn note(message: &str) {
     // A closed standard error is no reason to abandon the work.
     BARS.suspend(|| drop(writeln!(stderr(), "{}", escape_controls(message))));
+}
+
+/// Shows an early answer above the progress bars, until [`clear_preview`]. A log cannot take it
+/// back, and so gets only its first two lines.
+pub fn show_preview(text: &str) {
+    if !stderr().is_terminal() {
+        return text.lines().take(2).for_each(note);
+    }
+    clear_preview();
+    let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+    let bar = BARS.insert(0, ProgressBar::no_length().with_style(style));
+    bar.set_message(escape_controls(text.trim_end()));
+    *lock(&PREVIEW) = Some(bar);
+}
+
+pub fn clear_preview() {
+    if let Some(bar) = lock(&PREVIEW).take() {
+        bar.finish_and_clear();
+        BARS.remove(&bar);
+    }
 }
 
 /// The progress bar of one piece of long work. It is removed when this is dropped.

@@ -230,6 +230,7 @@ fn with_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
 
 /// Writes a result to standard output. A broken pipe, as with `head`, is no error.
 fn print(text: &str) -> Result<()> {
+    terminal::clear_preview();
     let (mut out, text) = (stdout().lock(), terminal::escape_controls(text));
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -1,7 +1,7 @@
 //! Traces the seed once, and keeps what the methods need of that trace, which is too large to hold.
 
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::statement::{Diagnosis, Share, diagnose};
 use crate::base::sync::lock;
@@ -15,10 +15,12 @@ pub struct SeedAnalysis {
     pub diagnosis: Option<Diagnosis>,
     /// The instructions that have a share in the diagnosis.
     pub involved: Vec<(Address, Share)>,
+    took: Duration,
 }
 
 impl SeedAnalysis {
     pub fn new(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
+        let start = Instant::now();
         let trace = Trace::of_seed(subject, deadline)?;
         let findings = diagnose(&trace, &subject.seed_profile().remarks);
         let slice = Slice::new(
@@ -32,6 +34,7 @@ impl SeedAnalysis {
             slice,
             involved: involved.unwrap_or_default(),
             diagnosis,
+            took: start.elapsed(),
         })
     }
 }
@@ -44,6 +47,12 @@ pub struct SeedCache(Mutex<Option<Result<SeedAnalysis, SliceError>>>);
 impl SeedCache {
     pub fn put(&self, analysis: Result<SeedAnalysis, SliceError>) {
         *lock(&self.0) = Some(analysis);
+    }
+
+    /// Returns how long the analysis that waits here took.
+    pub fn time_taken(&self) -> Duration {
+        let waiting = lock(&self.0);
+        waiting.iter().flatten().map(|analysis| analysis.took).sum()
     }
 
     pub fn take(&self) -> Option<Result<SeedAnalysis, SliceError>> {

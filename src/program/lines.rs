@@ -115,13 +115,17 @@ impl LineTable {
             let Some((Some(file), line)) = place else {
                 continue;
             };
-            let name = (frame.function.as_ref()).and_then(|name| name.demangle().ok());
-            let symbol = || elf.function_containing(address).unwrap_or("?");
-            let name = name.unwrap_or_else(|| demangle_auto(symbol().into(), None));
+            // Demangling is slow, so names are interned by their mangled form.
+            let function = frame.function.as_ref();
+            let mangled = function.and_then(|name| name.raw_name().ok());
+            let mangled =
+                mangled.unwrap_or_else(|| elf.function_containing(address).unwrap_or("?").into());
+            let language = function.and_then(|name| name.language);
+            let demangle = || Arc::from(demangle_auto((&*mangled).into(), language));
             lines.push(SourceLine {
                 file: intern(&mut self.files, file, || remap(file, &self.source_map)),
                 line: line.unwrap_or(0),
-                function: intern(&mut self.functions, &name, || Arc::from(&*name)),
+                function: intern(&mut self.functions, &mangled, demangle),
             });
         }
         lines

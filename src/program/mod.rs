@@ -181,6 +181,10 @@ impl Program {
         &self.modules[0].path
     }
 
+    pub fn instruction_count(&self) -> usize {
+        self.modules().iter().map(|module| module.code.len()).sum()
+    }
+
     pub fn modules(&self) -> &[Module] {
         &self.modules
     }

@@ -103,6 +103,10 @@ pub struct AnalysisStats {
     pub other_crashes: u64,
     pub timeouts: u64,
     pub out_of_memory: u64,
+    /// The time of one run of the seed on the untouched program.
+    pub plain_run_seconds: f64,
+    /// The part of `explore_seconds` in which the seed was traced and diagnosed.
+    pub trace_seconds: f64,
     pub explore_seconds: f64,
     pub extract_seconds: f64,
     pub seconds: f64,
@@ -149,6 +153,8 @@ impl Explanation {
                 other_crashes: explored.other_crashes,
                 timeouts: explored.timeouts,
                 out_of_memory: explored.out_of_memory,
+                plain_run_seconds: subject.seed_profile().plain_time.as_secs_f64(),
+                trace_seconds: 0.0,
                 explore_seconds: explored.seconds,
                 extract_seconds: ranking_time.as_secs_f64(),
                 seconds: 0.0,

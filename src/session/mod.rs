@@ -29,6 +29,7 @@ pub use store::{CorpusSource, Destination, RunWriter};
 use crate::base::monitor::Monitor;
 use crate::diagnosis::SeedCache;
 use crate::engine::exec::{Command, Options, Subject};
+use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::methods::augment::{self, Budget, Checkpoint};
 use crate::methods::corpus::{Corpus, Label};
@@ -131,7 +132,12 @@ impl Session {
         mut options: Options,
     ) -> Result<Self, Error> {
         options.deadline = config.time.map(|time| start + time);
-        let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
+        let (command, is_default) = (case.command.clone(), config.extraction.is_none());
+        let subject = match is_default {
+            // The default methods begin with a trace.
+            true => Subject::prepare_for(&Probes::FlowWithValues, command, case.seed, options)?,
+            false => Subject::prepare(command, case.seed, options)?,
+        };
         Ok(Self {
             command: case.command,
             target: case.target,
@@ -336,7 +342,7 @@ impl Session {
             self.subject.set_monitor(monitor.for_winding_up());
             self.ranking_deadline = Some(Instant::now() + RANKING_TIME_AFTER_CANCEL);
         }
-        let ranking_start = Instant::now();
+        let (ranking_start, trace_time) = (Instant::now(), self.seed_cache.time_taken());
         let ranking = self.rank(self.extraction(), &exploration.corpus, None)?;
         let ranking_time = ranking_start.elapsed();
         let mut explanation = Explanation::new(self, exploration, &ranking, ranking_time);
@@ -347,6 +353,7 @@ impl Session {
             TruthScore::new(&ranking, &stack, &truth)
         });
         explanation.ranking = ranking;
+        explanation.stats.trace_seconds = trace_time.as_secs_f64();
         explanation.interrupted = monitor.is_cancelled();
         explanation.warnings = warnings::all(self, &explanation, out_of_time);
         explanation.stats.seconds = self.elapsed().as_secs_f64();
@@ -390,8 +397,14 @@ impl Session {
 
 /// Finds the known root-cause lines in the program, and warns of those that have no code.
 pub fn locate_truth(truth: &mut GroundTruth, program: &Program, monitor: &Monitor) {
-    for line in truth.locate(program) {
-        let path = program.path().display();
-        monitor.warn(&format!("the accepted line {line} has no code in {path}"));
+    let lines = Vec::from_iter(truth.locate(program).iter().map(ToString::to_string));
+    let path = program.path().display();
+    match &lines[..] {
+        [] => {}
+        [line] => monitor.warn(&format!("the accepted line {line} has no code in {path}")),
+        _ => monitor.warn(&format!(
+            "the accepted lines {} have no code in {path}",
+            lines.join(", ")
+        )),
     }
 }

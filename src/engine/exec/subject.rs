@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::probed::audit::SnapshotTrust;
@@ -43,6 +45,8 @@ pub struct Subject {
     pointer_ranges: Vec<Range<u64>>,
     /// The cache of rewritten copies of the program, at most one for each set of probes.
     plans: Arc<Mutex<Vec<Arc<LoadPlan>>>>,
+    /// A copy that was made ahead of its one use, and that the cache must not evict before then.
+    next_plan: Mutex<Option<Arc<LoadPlan>>>,
     trust: Arc<SnapshotTrust>,
     late_snapshot_point: OnceLock<Option<SnapshotPoint>>,
 }
@@ -53,12 +57,39 @@ impl Subject {
         Self::read(command, seed, options)?.confirm_and_narrow(MAX_INSTRUCTIONS)
     }
 
+    /// Does the same as [`Self::prepare`], and meanwhile has another core rewrite the program with
+    /// the probes that are needed next.
+    pub fn prepare_for(
+        probes: &Probes,
+        command: Command,
+        seed: Vec<u8>,
+        options: Options,
+    ) -> Result<Self, Error> {
+        let subject = Self::read(command, seed, options)?;
+        let (program, options) = (subject.program.clone(), subject.options());
+        if options.jobs <= 1
+            || options.engine != Engine::Probe
+            || program.instruction_count() > MAX_INSTRUCTIONS
+        {
+            drop(program);
+            return subject.confirm_and_narrow(MAX_INSTRUCTIONS);
+        }
+        thread::scope(|scope| {
+            let rewriting = scope.spawn(|| LoadPlan::new(&program, probes, false));
+            let mut subject = subject.confirm()?;
+            let plan = rewriting
+                .join()
+                .unwrap_or_else(|panic| resume_unwind(panic))?;
+            subject.next_plan = Mutex::new(Some(plan.into()));
+            Ok(subject)
+        })
+    }
+
     /// Confirms the crash. If the program has over `max_instructions`, keeps only the functions
     /// that the crashing run executes or may call directly.
     pub(super) fn confirm_and_narrow(mut self, max_instructions: usize) -> Result<Self, Error> {
         let coverage = self.learn_crash()?;
-        let modules = self.program.modules().iter();
-        let size: usize = modules.map(|module| module.code.len()).sum();
+        let size = self.program.instruction_count();
         let Some(coverage) = coverage.filter(|_| size > max_instructions) else {
             return Ok(self);
         };
@@ -122,6 +153,7 @@ impl Subject {
             generous_timeout: MIN_GENEROUS_TIMEOUT,
             unwind_depth: MAX_FRAMES,
             plans: Arc::default(),
+            next_plan: Mutex::default(),
             trust,
             late_snapshot_point: OnceLock::new(),
             launcher,
@@ -333,6 +365,9 @@ impl Subject {
         let counts_rounds = self.launcher.watch.hang_after.is_some();
         let is_wanted =
             |plan: &&Arc<LoadPlan>| plan.probes == *probes && plan.counts_rounds == counts_rounds;
+        if let Some(plan) = lock(&self.next_plan).take_if(|plan| is_wanted(&&*plan)) {
+            return Ok(plan);
+        }
         // Hold the lock while rewriting, so that the workers do not each make it.
         let mut plans = lock(&self.plans);
         if let Some(plan) = plans.iter().find(is_wanted) {
@@ -367,6 +402,13 @@ impl Subject {
             late: None,
             depth: self.unwind_depth,
             output: None,
+        }
+    }
+
+    /// Searches for a late snapshot's point now, if executors will want it, and not when they start.
+    pub fn prepare_late_snapshots(&self) {
+        if late::is_wanted(self) {
+            self.late_snapshot_point();
         }
     }
 

@@ -30,6 +30,15 @@ fn is_zero(chunk: &[u8; CHUNK_BYTES]) -> bool {
     words.fold(0, |any, word| any | u64::from_ne_bytes(*word)) == 0
 }
 
+#[inline(always)]
+fn has_new_class(run: &[u8; CHUNK_BYTES], seen: &[u8; CHUNK_BYTES]) -> bool {
+    let mut new_classes = 0;
+    for index in 0..CHUNK_BYTES {
+        new_classes |= class(run[index]) & !seen[index];
+    }
+    new_classes != 0
+}
+
 /// The classes of hit count in which each edge has been seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HitClasses(Vec<u8>);
@@ -45,10 +54,7 @@ impl HitClasses {
         let chunks = counters.as_chunks::<CHUNK_BYTES>().0.iter();
         let mut pairs = chunks.zip(self.0.as_chunks::<CHUNK_BYTES>().0);
         self.0.len() < counters.len()
-            || pairs.any(|(run, seen)| {
-                let fresh = || std::array::from_fn(|i| class(run[i]) & !seen[i]);
-                !is_zero(run) && !is_zero(&fresh())
-            })
+            || pairs.any(|(run, seen)| !is_zero(run) && has_new_class(run, seen))
     }
 
     /// Returns whether a run shows exactly these classes.

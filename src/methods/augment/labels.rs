@@ -25,7 +25,7 @@ const FIRST_SAMPLE: usize = 64;
 /// A repeatable exploration checks this many inputs in all, unless a label is wrong.
 const REPEATABLE_SAMPLE: usize = 2000;
 /// Otherwise, checking goes on after the exploration for [`Doubt::share`] of this time.
-const FINAL_CHECK_BASE_TIME: Duration = Duration::from_secs(25);
+const FINAL_CHECK_BASE_TIME: Duration = Duration::from_secs(10);
 
 /// How much reason there is to doubt the labels.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,8 +124,9 @@ impl<'a> LabelCheck<'a> {
     pub fn check_rest(&self) -> Result<(), Error> {
         let start = Instant::now();
         let has_time = |state: &CheckState| match state.doubt {
-            Doubt::Proven => true,
-            _ if self.subject.options().repeatable => state.checked.len() < REPEATABLE_SAMPLE,
+            doubt if self.subject.options().repeatable => {
+                doubt == Doubt::Proven || state.checked.len() < REPEATABLE_SAMPLE
+            }
             doubt => start.elapsed() < FINAL_CHECK_BASE_TIME.mul_f64(doubt.share()),
         };
         let results = run_workers(self.subject.options().jobs, |_| self.check_while(has_time));

@@ -64,27 +64,35 @@ impl<'a> HighlightedFile<'a> {
             html! {
                 div.listing { table {
                     @for stretch in numbers.chunk_by(|a, b| a + 1 == *b) {
-                        tbody { @for &number in stretch { (self.row(number, mark(number))) } }
+                        @let margin = stretch.iter().filter_map(|&number| self.indentation(number)).min();
+                        tbody { @for &number in stretch { (self.row(number, margin.unwrap_or(0), mark(number))) } }
                     }
                 } }
             }
         })
     }
 
-    fn row(&self, number: u32, mark: Option<LineMark>) -> Markup {
+    /// Returns the column in which a line's text starts, unless it is blank.
+    fn indentation(&self, number: u32) -> Option<usize> {
+        let text = self.lines[number as usize - 1].0;
+        let blanks = &text[..text.find(|c| c != ' ' && c != '\t')?];
+        Some(blanks.bytes().fold(0, |column, blank| match blank {
+            b'\t' => (column / TAB_COLUMNS + 1) * TAB_COLUMNS,
+            _ => column + 1,
+        }))
+    }
+
+    /// Renders a line without the first `margin` columns of its indentation.
+    fn row(&self, number: u32, margin: usize, mark: Option<LineMark>) -> Markup {
         let (text, in_comment) = self.lines[number as usize - 1];
         let mark = mark.unwrap_or_default();
         let heat = (mark.heat > 0.0).then(|| format!("--heat:{:.2}", mark.heat));
         // The indentation stands apart, so that a narrow screen can shrink it and wrap the rest.
         let code = text.trim_start_matches([' ', '\t']);
-        let columns =
-            text[..text.len() - code.len()]
-                .bytes()
-                .fold(0, |column, blank| match blank {
-                    b'\t' => (column / TAB_COLUMNS + 1) * TAB_COLUMNS,
-                    _ => column + 1,
-                });
-        let columns = columns.min(MAX_INDENT_COLUMNS);
+        let columns = self
+            .indentation(number)
+            .map_or(0, |own| own - margin)
+            .min(MAX_INDENT_COLUMNS);
         html! {
             tr id=[mark.id] class=[mark.class] style=[heat] {
                 td { (mark.label) }

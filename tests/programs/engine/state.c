@@ -71,6 +71,7 @@ static void disturb(int letter, size_t size) {
     memory[0] = 1, munmap(memory, 4096), memory[0] = 2;
     break;
   case 'n': *nowhere = 3; break;
+  case 'U': if (setgid(getgid()) || setuid(getuid())) abort(); break;
   case 'T': pthread_create(&thread, NULL, in_thread, NULL), pthread_join(thread, NULL); break;
   case 'F': fflush(stdout); if (fork() == 0) _exit(3); wait(&file), printf("%d\n", file); break;
   case 'K': if (fork() == 0) *nowhere = 4; wait(&file), exit(WIFSIGNALED(file) ? 0 : 9);

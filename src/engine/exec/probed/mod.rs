@@ -45,22 +45,8 @@ pub struct ProbeBackend<'a> {
 
 impl<'a> ProbeBackend<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
-        // Up to a late snapshot the program runs on a dummy input, so values and streams from that
-        // part would be wrong. `Focus` records values, but leaves that part out.
-        let suits_late = matches!(
-            probes,
-            Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
-        );
-        let is_trusted = wants_snapshots(subject)
-            && subject.launcher().watches_only_crashes()
-            && !subject.trust().are_late_snapshots_rejected();
-        let late = (suits_late && is_trusted).then(|| subject.late_snapshot_point());
         let plan = subject.plan(probes)?;
-        let late = late.flatten().and_then(|point| {
-            let mut setup = subject.setup(true);
-            setup.late = Some(point);
-            Server::start(setup, &plan).ok()
-        });
+        let late = late::start(subject, &plan);
         let server = late.map_or_else(|| start(subject, &plan), Ok)?;
         Ok(Self {
             subject,

@@ -290,8 +290,9 @@ impl<'a> Server<'a> {
         }
         limits.deadline = latest_end(limits.deadline, self.deadline);
         self.scratch.set_input(input)?;
-        if self.is_late() {
+        if let Some(point) = self.setup.late {
             self.control().set_input(input);
+            self.recording.set_input_length(input.len(), &point.lengths);
         }
         self.control().fault.set(wire::FAULT_NONE);
         self.control().notes.set(0);

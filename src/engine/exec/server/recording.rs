@@ -2,13 +2,14 @@
 //!
 //! Each run resumes after the program's start-up, so what start-up recorded is added to every run.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::protocol::{Field, INTACT};
 use super::shared::{CACHE_LINE, SharedMemory};
 use crate::engine::probe::{
     GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, ROUNDS_OFFSET, SWITCH_SIZE, SwitchSetting,
 };
+use crate::program::{Program, SiteKind};
 
 /// The least and greatest value of a site in one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,9 @@ pub struct ProbeData {
     starts_blank: Vec<bool>,
     start_hash: u64,
     start_values: Vec<Extremes>,
+    /// The entries of `start_values` that depend on the input's length: each index, with the values
+    /// for the shortest input and for the longest.
+    start_lengths: Vec<(usize, [Extremes; 2])>,
     counters: Vec<[u8; CACHE_LINE]>,
     /// The indices of the cache lines in which `counters` differs from `start_counters`.
     changed: Vec<usize>,
@@ -63,6 +67,7 @@ impl ProbeData {
             starts_blank: vec![true; zeros.len()],
             start_hash: 0,
             start_values: Vec::new(),
+            start_lengths: Vec::new(),
             counters: zeros,
             changed: Vec::new(),
             path_hash: 0,
@@ -82,6 +87,37 @@ impl ProbeData {
         self.start_hash = header(shared, PATH_HASH_OFFSET).get();
         self.collect(shared);
         self.start_values = std::mem::take(&mut self.values);
+    }
+
+    /// Finds the values of a late server's start-up that depend on the input's length, by comparing
+    /// them with those of a start-up on the shortest input, which has taken the same path.
+    pub fn compare_start_with_shortest(&mut self, shortest: &Self, program: &Program) {
+        let pairs = shortest
+            .start_values
+            .iter()
+            .zip(&self.start_values)
+            .enumerate();
+        let varying = pairs.filter(|(_, (short, long))| {
+            let is_number = program.sites()[long.site as usize].kind != SiteKind::Flags;
+            short.site == long.site && short != long && is_number
+        });
+        self.start_lengths = varying
+            .map(|(index, (&short, &long))| (index, [short, long]))
+            .collect();
+    }
+
+    /// Sets the start-up's values to those of an input of `length` bytes. Each value there is a
+    /// constant or the length plus one, so the extremes at both ends of `lengths` decide all others.
+    pub fn set_input_length(&mut self, length: usize, lengths: &RangeInclusive<usize>) {
+        let (more, fewer) = (
+            (length - lengths.start()) as u64,
+            (lengths.end() - length) as u64,
+        );
+        for (index, [short, long]) in &self.start_lengths {
+            let values = &mut self.start_values[*index];
+            values.min = long.min.min(short.min.saturating_add(more));
+            values.max = short.max.max(long.max.saturating_sub(fewer));
+        }
     }
 
     /// Returns whether the data shows no sign of a wild write.

@@ -2,10 +2,11 @@
 
 use super::traps::with_both_compilers;
 use super::{ASAN, TIMEOUT, build, options, summary, text};
-use crate::engine::exec::ExecutorKind;
 use crate::engine::exec::process::memory_file::Capture;
 use crate::engine::exec::server::{Reply, Server, ServerSetup};
+use crate::engine::exec::{ExecutorKind, Extremes};
 use crate::engine::probe::Probes;
+use crate::program::SiteKind;
 
 fn start_up_is_skipped(compiler: &str) {
     let (long, too_long) = ("x".repeat(8192), "y".repeat(9000));
@@ -49,6 +50,36 @@ fn start_up_is_skipped(compiler: &str) {
             }
         }
         assert_eq!(text(&output.read().unwrap()), text(&printed), "{context}");
+    }
+}
+
+#[test]
+fn the_values_of_a_skipped_start_up_are_those_of_each_input() {
+    for reader in ["-DREAD=0", "-DREAD=1"] {
+        let program = build("cc", "interpreter.c", &[reader, ASAN]);
+        let subject = program.subject(b"!!", options());
+        let mut late = subject.executor(&Probes::Values).unwrap();
+        let plan = subject.plan(&Probes::Values).unwrap();
+        let mut early = Server::start(subject.setup(false), &plan).unwrap();
+        // Addresses and flags may differ between any two processes.
+        let numbers = |values: &[Extremes]| {
+            let is_number = |seen: &&Extremes| {
+                let kind = subject.program().sites()[seen.site as usize].kind;
+                seen.max < 1 << 32 && kind != SiteKind::Flags
+            };
+            Vec::from_iter(values.iter().filter(is_number).copied())
+        };
+        for length in [3, 40, 5000, 8192] {
+            let input = vec![b'x'; length];
+            late.run(&input).unwrap();
+            early.run(&input, TIMEOUT).unwrap();
+            assert!(late.probe_backend().unwrap().server.is_late(), "{reader}");
+            assert_eq!(
+                numbers(late.values()),
+                numbers(early.recording.values()),
+                "{reader} {length}"
+            );
+        }
     }
 }
 

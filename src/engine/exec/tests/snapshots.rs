@@ -39,8 +39,10 @@ fn ordinary_runs_keep_their_snapshot() {
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
     executor.run(b"oja").unwrap();
     let first = executor.counters().to_vec();
-    for input in [b"wn", b"hx", b"mc", b"gr"].repeat(20) {
+    for input in [b"wn", b"hx", b"mc", b"gr", b"Un"].repeat(20) {
         executor.run(input).unwrap();
+        let status = &executor.probe_backend().unwrap().server.run_status;
+        assert_eq!(status.discarded_for(), None, "{input:?}");
     }
     executor.run(b"oja").unwrap();
     assert_eq!(executor.counters(), first);

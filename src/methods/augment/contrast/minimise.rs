@@ -11,6 +11,10 @@ const MAX_SLIDING_PIECES: usize = 4;
 /// A longer token is more likely padding than an identifier, and is shortened by bytes.
 const MAX_WORD_BYTES: usize = 20;
 
+/// A longer input is first cut into this many pieces, since a list of all its bytes or tokens would
+/// be many times its size.
+const MAX_PIECES: usize = 1 << 16;
+
 /// A way of splitting an input into the pieces to remove.
 type Split = fn(&[u8]) -> Vec<Range<usize>>;
 
@@ -21,16 +25,15 @@ pub fn minimise<E>(
     input: &[u8],
     mut crashes: impl FnMut(&[u8]) -> Result<Option<bool>, E>,
 ) -> Result<Vec<u8>, E> {
-    let bytes: Split = |input| (0..input.len()).map(|at| at..at + 1).collect();
-    let splits: &[Split] = match is_text(input) {
-        // Cutting letters out of words would leave the text shorter, and harder to read.
-        true if input.len() > 32 => &[tokens::statements, words],
-        true => &[tokens::statements, words, bytes],
-        false => &[bytes],
-    };
     let mut kept = input.to_vec();
     loop {
         let before = kept.len();
+        let splits: &[Split] = match is_text(input) && before <= MAX_PIECES {
+            // Cutting letters out of words would leave the text shorter, and harder to read.
+            true if input.len() > 32 => &[tokens::statements, words],
+            true => &[tokens::statements, words, even_pieces],
+            false => &[even_pieces],
+        };
         for &split in splits {
             if !remove_pieces(&mut kept, split, &mut crashes)? {
                 return Ok(kept);
@@ -40,6 +43,13 @@ pub fn minimise<E>(
             return Ok(kept);
         }
     }
+}
+
+/// Splits an input into its bytes, or into `MAX_PIECES` pieces if it has more.
+fn even_pieces(input: &[u8]) -> Vec<Range<usize>> {
+    let width = input.len().div_ceil(MAX_PIECES).max(1);
+    let starts = (0..input.len()).step_by(width);
+    starts.map(|at| at..input.len().min(at + width)).collect()
 }
 
 /// Splits text into tokens, and overlong tokens into bytes.

@@ -2,16 +2,18 @@
 //! that Causal ranks highest so far.
 //!
 //! One worker first shortens the seed and learns which of its bytes matter, while the others
-//! start from the seed as it is.
+//! start from the seed as it is. That worker also decides when all have done enough.
 
 mod edit;
+mod effort;
 mod minimise;
 mod selection;
 mod tokens;
 mod top_lines;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 use rand::RngExt;
 
@@ -26,13 +28,19 @@ use crate::methods::corpus::{Label, is_text, survey};
 use crate::methods::extract::causal::TracedCrash;
 use crate::trace::SliceError;
 use edit::MarkedInput;
+use effort::Effort;
 use selection::Selection;
 use top_lines::{Interest, TopLines};
 
-/// The shares of the budget by which minimising and the survey of needed bytes must have ended.
+/// The shares of the budget or of the planned effort by which minimising and the survey of needed
+/// bytes must have ended.
 const MINIMISED_BY: f64 = 0.5;
 const SURVEYED_BY: f64 = 0.7;
-const MAX_MINIMISING_RUNS: u32 = 6000;
+/// Minimising may take this multiple of the planned effort, as long as one in so many runs succeeds.
+const FRUITFUL_MINIMISING_LIMIT: f64 = 1.5;
+const MAX_FRUITLESS_RUNS: u32 = 100;
+/// A label with fewer runs than this is rare.
+const FEW_RUNS: u64 = 10;
 /// Only one in this many uninteresting runs is considered for keeping.
 const ORDINARY_ONE_IN: u32 = 64;
 const RUNS_PER_PARENT: u32 = 8;
@@ -42,7 +50,13 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     if subject.options().engine == Engine::Ptrace {
         return explore_with(campaign, None);
     }
-    let crash = match TracedCrash::open(subject, campaign.seed_cache, campaign.meter.deadline()) {
+    let crash = thread::scope(|scope| {
+        if subject.options().jobs > 1 {
+            scope.spawn(|| subject.prepare_late_snapshots());
+        }
+        TracedCrash::open(subject, campaign.seed_cache, campaign.meter.deadline())
+    });
+    let crash = match crash {
         Err(SliceError::Exec(error)) => return Err(error),
         crash => crash,
     };
@@ -65,7 +79,9 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
             length: (2 * seed.len()).clamp(4 << 10, MAX_INPUT),
             block_sizes: 1,
         },
-        is_preparation_claimed: AtomicBool::new(false),
+        runs_by_label: Default::default(),
+        has_leader: AtomicBool::new(false),
+        is_finished: AtomicBool::new(false),
     };
     let probes = crash.map_or(Probes::Coverage, TracedCrash::probes);
     campaign.on_workers(&probes, |worker| {
@@ -73,14 +89,20 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
         let mut explorer = ContrastWorker {
             shared: &shared,
             novelty: shared.coverage.each_ref().map(Novelty::new),
+            effort: Effort::new(&campaign.meter.budget, campaign.subject.options()),
             worker,
         };
-        if !shared.is_preparation_claimed.swap(true, Relaxed) {
+        let leads = !shared.has_leader.swap(true, Relaxed);
+        if leads {
             explorer.prepare()?;
         }
-        loop {
+        while !shared.is_finished.load(Relaxed) {
             explorer.mutate_parent()?;
+            if leads && explorer.has_done_enough() {
+                shared.is_finished.store(true, Relaxed);
+            }
         }
+        Ok(())
     })
 }
 
@@ -94,14 +116,18 @@ struct ContrastState<'a> {
     selection: Mutex<Selection>,
     is_text: bool,
     limits: EditLimits,
-    /// Whether a worker has claimed the task of minimising the seed.
-    is_preparation_claimed: AtomicBool,
+    /// The number of runs with each label, whether their inputs were kept or not.
+    runs_by_label: [AtomicU64; 2],
+    /// Whether a worker has claimed the tasks of minimising the seed and of ending the exploration.
+    has_leader: AtomicBool,
+    is_finished: AtomicBool,
 }
 
 struct ContrastWorker<'a, 's, 'w, 'e> {
     shared: &'a ContrastState<'s>,
     worker: &'a mut Worker<'w, 'e>,
     novelty: [Novelty<'a>; 2],
+    effort: Effort,
 }
 
 impl ContrastWorker<'_, '_, '_, '_> {
@@ -113,20 +139,30 @@ impl ContrastWorker<'_, '_, '_, '_> {
             self.assess(Label::Crash);
             self.add_to_statistics(Label::Crash);
         }
-        let mut runs = 0;
+        let mut fruitless_runs = 0;
         let smallest = minimise::minimise(seed, |input| {
-            runs += 1;
-            let has_budget =
-                runs <= MAX_MINIMISING_RUNS && campaign.meter.share_spent() < MINIMISED_BY;
-            has_budget.then(|| self.crashes(input)).transpose()
+            let limit = match fruitless_runs < MAX_FRUITLESS_RUNS {
+                true => FRUITFUL_MINIMISING_LIMIT,
+                false => MINIMISED_BY,
+            };
+            let may_run =
+                self.effort.spent() < limit && campaign.meter.share_spent() < MINIMISED_BY;
+            let crashes = may_run.then(|| self.crashes(input)).transpose()?;
+            fruitless_runs = if crashes == Some(true) {
+                0
+            } else {
+                fruitless_runs + 1
+            };
+            Ok::<_, Stop>(crashes)
         })?;
+        self.effort.count_as_at_most(MINIMISED_BY);
         // Being shorter says nothing new about any line, so the input may not have been kept yet.
         if self.worker.run(&smallest)? == Classification::Labelled(Label::Crash) {
             self.keep(&mut lock(selection), &smallest, Label::Crash);
         }
         lock(selection).smallest = Arc::new(MarkedInput::new(&smallest, &[]));
         let matter = survey::bytes_that_matter(&smallest, |input| {
-            let has_budget = campaign.meter.share_spent() < SURVEYED_BY;
+            let has_budget = campaign.meter.share_spent().max(self.effort.spent()) < SURVEYED_BY;
             has_budget.then(|| self.crashes(input)).transpose()
         })?;
         lock(selection).smallest =
@@ -139,7 +175,20 @@ impl ContrastWorker<'_, '_, '_, '_> {
         Ok(class == Classification::Labelled(Label::Crash))
     }
 
-    /// Runs a few mutants of one parent, and ends the exploration if the ranking is stable.
+    fn has_done_enough(&self) -> bool {
+        let ContrastState {
+            top_lines,
+            runs_by_label,
+            ..
+        } = self.shared;
+        let is_stable = top_lines.as_ref().is_some_and(|top| lock(top).is_stable);
+        let has_rare_label = runs_by_label
+            .iter()
+            .any(|runs| runs.load(Relaxed) < FEW_RUNS);
+        self.effort.is_enough(is_stable, has_rare_label)
+    }
+
+    /// Runs a few mutants of one parent.
     fn mutate_parent(&mut self) -> Result<(), Stop> {
         let (is_text, limits) = (self.shared.is_text, self.shared.limits);
         let (parent, aim) = lock(&self.shared.selection).pick(&mut self.worker.rng);
@@ -156,20 +205,19 @@ impl ContrastWorker<'_, '_, '_, '_> {
                 self.try_input(&child)?;
             }
         }
-        match &self.shared.top_lines {
-            Some(top_lines) if lock(top_lines).is_stable => Err(Stop::Spent),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     fn try_input(&mut self, input: &MarkedInput) -> Result<Classification, Stop> {
         let class = self.worker.run(&input.bytes)?;
+        self.effort.count_run();
         if let Some(top_lines) = &self.shared.top_lines {
             lock(top_lines).count_run();
         }
         let Classification::Labelled(label) = class else {
             return Ok(class);
         };
+        self.shared.runs_by_label[label as usize].fetch_add(1, Relaxed);
         let interest = self.assess(label);
         if interest == Interest::None && !self.worker.rng.random_ratio(1, ORDINARY_ONE_IN) {
             return Ok(class);

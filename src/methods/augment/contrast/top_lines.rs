@@ -13,17 +13,12 @@ use crate::methods::extract::values::{Pointers, leading_bits};
 /// The number of top lines on which each run is examined.
 const WATCHED_LINES: usize = 40;
 /// The lines are ranked again after this many runs, and then whenever the runs have grown by half.
-const FIRST_RERANK_RUNS: u64 = 128;
+const FIRST_RERANK_RUNS: u64 = 64;
 /// The ranking is stable when the relative scores of this many top lines are within `TOLERANCE` of
-/// those in the last `STABLE_RANKINGS` rankings, over which the number of runs has trebled.
-const STABLE_LINES: usize = 10;
-const TOLERANCE: f64 = 0.05;
-const STABLE_RANKINGS: usize = 3;
-/// No ranking is stable before this many runs, so that a rare counterexample has had its chance.
-const MIN_RUNS: u64 = 15_000;
-/// While a label has had fewer runs than `FEW_RUNS`, the minimum is this instead.
-const MIN_RUNS_IF_RARE: u64 = 100_000;
-const FEW_RUNS: u64 = 100;
+/// those in the last `STABLE_RANKINGS` rankings, over which the number of runs has doubled.
+const STABLE_LINES: usize = 5;
+const TOLERANCE: f64 = 0.1;
+const STABLE_RANKINGS: usize = 2;
 
 /// What a run adds to what is known of the top lines.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,15 +40,13 @@ pub struct TopLines<'a> {
     watched: Vec<(usize, Option<Predicate>)>,
     next_rerank: u64,
     runs: u64,
-    /// The number of runs with each label, whether their inputs were kept or not.
-    runs_by_label: [u64; 2],
     /// The hashes of the values and sets of lines that each label has shown.
     seen: HashSet<u64>,
     pub is_stable: bool,
 }
 
 impl<'a> TopLines<'a> {
-    /// Makes the first ranking, which rests on the trace alone, and tells the user of it.
+    /// Makes the first ranking, which rests on the trace alone, and shows it with the diagnosis.
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         let mut top = Self {
             observations: Observations::new(crash),
@@ -61,15 +54,19 @@ impl<'a> TopLines<'a> {
             watched: Vec::new(),
             next_rerank: FIRST_RERANK_RUNS,
             runs: 0,
-            runs_by_label: [0; 2],
             seen: HashSet::new(),
             is_stable: false,
         };
         top.rerank();
         let first = top.watched.iter().take(3);
         let names = Vec::from_iter(first.map(|&(line, _)| crash.lines[line].source.short_name()));
-        let message = format!("first suspects, from one run: {}", names.join(", "));
-        crash.subject.monitor().detail(&message);
+        let diagnosis = crash.analysis.diagnosis.as_ref();
+        let text = diagnosis.map_or("", |diagnosis| &diagnosis.text);
+        let heading = format!("first suspects, from one run: {}", names.join(", "));
+        crash
+            .subject
+            .monitor()
+            .preview(&format!("{heading}\n{text}"));
         top
     }
 
@@ -84,7 +81,6 @@ impl<'a> TopLines<'a> {
 
     /// Returns how interesting the last run is. From now on, what it has shown counts as known.
     pub fn assess(&mut self, label: Label, run: &Executor<'_>) -> Interest {
-        self.runs_by_label[label as usize] += 1;
         let crash = self.observations.all.crash;
         let (pointers, entered) = (Pointers::new(crash.subject), crash.block_counters(run));
         let mut interest = Interest::None;
@@ -122,9 +118,7 @@ impl<'a> TopLines<'a> {
             (line.index, best.map(|best| best.predicate))
         };
         self.watched = ranking.iter().take(WATCHED_LINES).map(watch).collect();
-        let is_rare = self.runs_by_label.iter().any(|&runs| runs < FEW_RUNS);
-        self.is_stable = self.runs >= if is_rare { MIN_RUNS_IF_RARE } else { MIN_RUNS }
-            && self.rankings.len() == STABLE_RANKINGS
+        self.is_stable = self.rankings.len() == STABLE_RANKINGS
             && (self.rankings.iter()).all(|old| agree(old, &ranking) && agree(&ranking, old));
         self.rankings.push_back(ranking);
         if self.rankings.len() > STABLE_RANKINGS {

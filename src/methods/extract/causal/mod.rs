@@ -53,7 +53,7 @@ const STEP_SHARE: f64 = 0.8;
 const OBSERVING_SHARE: f64 = 0.5;
 /// The time limits for forcing and for examining the input. Only a slow program reaches them.
 const FORCING_TIME: Duration = Duration::from_secs(6);
-const EXAMINING_TIME: Duration = Duration::from_secs(4);
+const EXAMINING_TIME: Duration = Duration::from_millis(1500);
 
 /// Ranks the lines that the seed executes, or only its call stack if it cannot be traced.
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {

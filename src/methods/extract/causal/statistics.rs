@@ -49,9 +49,13 @@ impl<'a> LineStatistics<'a> {
             counts.add(predicates::directions(counters, branch), one);
         }
         let pointers = Pointers::new(self.crash.subject);
-        for &extremes in run.values() {
-            if let Some(values) = self.sites.get_mut(&extremes.site) {
-                values.add(pointers.fold_extremes(extremes), one);
+        // Both are in the order of their sites, so one pass pairs them.
+        let mut reached = run.values().iter().peekable();
+        for (&site, values) in &mut self.sites {
+            while let Some(&extremes) = reached.next_if(|extremes| extremes.site <= site) {
+                if extremes.site == site {
+                    values.add(pointers.fold_extremes(extremes), one);
+                }
             }
         }
     }

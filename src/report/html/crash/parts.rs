@@ -99,7 +99,7 @@ impl<'a> ExplanationParts<'a> {
                         (self.cause_badge(*rank))
                         (self.files.quote(line))
                     }
-                    span.score { "score " (format!("{:.2}", suspect.score)) }
+                    span.score { span { "score " (format!("{:.2}", suspect.score)) } }
                 }
                 div.columns {
                     div {

@@ -11,6 +11,7 @@ mod tracker;
 
 use std::time::{Duration, Instant};
 
+use crate::engine::exec::server::plan::LoadPlan;
 use crate::engine::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
 use crate::engine::exec::server::snapshot_point::{InputSlot, SnapshotPoint, Tail, reference};
 use crate::engine::exec::server::{Server, ServerSetup};
@@ -21,6 +22,47 @@ use tracker::InputTracker;
 /// A late snapshot must skip this many instructions to be worth filling the slots in every run.
 const MIN_SKIPPED_INSTRUCTIONS: u64 = 5000;
 const MIN_REFERENCE_LENGTH: usize = 8 << 10;
+
+pub fn is_wanted(subject: &Subject) -> bool {
+    super::wants_snapshots(subject)
+        && subject.launcher().watches_only_crashes()
+        && !subject.trust().are_late_snapshots_rejected()
+}
+
+/// Starts a server at the late point, if there is one and it suits the probes of `plan`. A stream
+/// would tell of the reference's start-up, and not of the input's.
+pub fn start<'a>(subject: &'a Subject, plan: &LoadPlan) -> Option<Server<'a>> {
+    let is_possible = !plan.probes.streams() && is_wanted(subject);
+    let point = is_possible.then(|| subject.late_snapshot_point())??;
+    let start_at = |point| {
+        Server::start(
+            ServerSetup {
+                late: Some(point),
+                ..subject.setup(true)
+            },
+            plan,
+        )
+        .ok()
+    };
+    let mut server = start_at(point)?;
+    if plan.probes == Probes::Values {
+        let shortest = *point.lengths.start();
+        let point = SnapshotPoint {
+            lengths: shortest..=shortest,
+            slots: Vec::new(),
+            ..point.clone()
+        };
+        let setup = ServerSetup {
+            late: Some(&point),
+            ..subject.setup(false)
+        };
+        let other = Server::start(setup, plan).ok()?;
+        server
+            .recording
+            .compare_start_with_shortest(&other.recording, subject.program());
+    }
+    Some(server)
+}
 
 /// Returns the latest sound point, if it skips enough to be worth having.
 pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
