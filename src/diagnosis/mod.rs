@@ -28,7 +28,7 @@ pub use clue::Clue;
 use clue::{CallPath, ValueUse, whole_function};
 use handling::{Handling, LastHandling};
 use responsible::{AccessTarget, MAX_HELPERS};
-pub use seed::{SeedAnalysis, SeedCache};
+pub use seed::SeedAnalysis;
 pub use statement::{
     Access, Diagnosis, DiagnosisKind, Event, Fact, Share, Witness, describe_ranges, diagnose_race,
 };

@@ -1,10 +1,8 @@
 //! Traces the seed once, and keeps what the methods need of that trace, which is too large to hold.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::statement::{Diagnosis, Share, diagnose};
-use crate::base::sync::lock;
 use crate::engine::exec::Subject;
 use crate::program::Address;
 use crate::trace::{Slice, SliceError, Trace};
@@ -15,7 +13,7 @@ pub struct SeedAnalysis {
     pub diagnosis: Option<Diagnosis>,
     /// The instructions that have a share in the diagnosis.
     pub involved: Vec<(Address, Share)>,
-    took: Duration,
+    pub took: Duration,
 }
 
 impl SeedAnalysis {
@@ -36,26 +34,5 @@ impl SeedAnalysis {
             diagnosis,
             took: start.elapsed(),
         })
-    }
-}
-
-/// Hands the seed's analysis, or its error, from the augmentation step to one extraction step,
-/// which then need not spend seconds on tracing the seed again.
-#[derive(Default)]
-pub struct SeedCache(Mutex<Option<Result<SeedAnalysis, SliceError>>>);
-
-impl SeedCache {
-    pub fn put(&self, analysis: Result<SeedAnalysis, SliceError>) {
-        *lock(&self.0) = Some(analysis);
-    }
-
-    /// Returns how long the analysis that waits here took.
-    pub fn time_taken(&self) -> Duration {
-        let waiting = lock(&self.0);
-        waiting.iter().flatten().map(|analysis| analysis.took).sum()
-    }
-
-    pub fn take(&self) -> Option<Result<SeedAnalysis, SliceError>> {
-        lock(&self.0).take()
     }
 }

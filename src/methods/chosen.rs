@@ -8,8 +8,8 @@ use super::corpus::Corpus;
 use super::external::{self, ExternalMethod, ReleaseStamp};
 use super::extract::Extraction;
 use super::rank::Ranking;
-use crate::diagnosis::SeedCache;
 use crate::engine::exec::{self, Command, Subject};
+use crate::methods::extract::causal::Handover;
 
 /// A reason why a method gave no result.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ pub struct MethodContext<'a> {
     /// The folder in which a runner's output is kept, as [`external::OUTPUT_FOLDER`].
     pub keep_in: Option<&'a Path>,
     pub checkpoint: Option<Checkpoint<'a>>,
-    pub seed_cache: Option<&'a SeedCache>,
+    pub handover: Option<&'a Handover>,
 }
 
 /// The method for one step of an analysis.

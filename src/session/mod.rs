@@ -27,13 +27,13 @@ pub use explanation::{AnalysisStats, CrashSummary, Explanation, MethodsUsed, Ran
 pub use store::{CorpusSource, Destination, RunWriter};
 
 use crate::base::monitor::Monitor;
-use crate::diagnosis::SeedCache;
 use crate::engine::exec::{Command, Options, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::methods::augment::{self, Budget, Checkpoint};
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::external::ExternalMethod;
+use crate::methods::extract::causal::Handover;
 use crate::methods::rank::{GroundTruth, Ranking, TruthScore};
 use crate::methods::{Augmenter, Extractor, MethodContext, extract, labelling};
 use crate::program::Program;
@@ -115,7 +115,7 @@ pub struct Session {
     /// The moment from which the time limit counts.
     start: Instant,
     ranking_deadline: Option<Instant>,
-    seed_cache: SeedCache,
+    handover: Handover,
 }
 
 impl Session {
@@ -158,7 +158,7 @@ impl Session {
             time_asked: None,
             target: None,
             seed_name: None,
-            seed_cache: SeedCache::default(),
+            handover: Handover::default(),
             subject,
             config,
             start,
@@ -342,7 +342,7 @@ impl Session {
             self.subject.set_monitor(monitor.for_winding_up());
             self.ranking_deadline = Some(Instant::now() + RANKING_TIME_AFTER_CANCEL);
         }
-        let (ranking_start, trace_time) = (Instant::now(), self.seed_cache.time_taken());
+        let (ranking_start, trace_time) = (Instant::now(), self.handover.tracing_time());
         let ranking = self.rank(self.extraction(), &exploration.corpus, None)?;
         let ranking_time = ranking_start.elapsed();
         let mut explanation = Explanation::new(self, exploration, &ranking, ranking_time);
@@ -390,7 +390,7 @@ impl Session {
             context.own_build = target.own_build(&method.name)?;
             context.examples = Some(&target.id);
         }
-        context.seed_cache = Some(&self.seed_cache);
+        context.handover = Some(&self.handover);
         Ok(context)
     }
 }

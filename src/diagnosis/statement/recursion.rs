@@ -37,11 +37,8 @@ impl Examiner<'_> {
             (cycle.len() > MAX_CALLS_NAMED)
                 .then(|| count(cycle.len() - MAX_CALLS_NAMED, "more call")),
         );
-        let depth = format!(
-            "{}{}",
-            if trace.is_truncated { "at least " } else { "" },
-            count(starts.len(), "round")
-        );
+        // The trace may lack its start, or have had a smaller stack than the program's own.
+        let depth = format!("at least {}", count(starts.len(), "round"));
         let text = format!(
             "The stack is exhausted by {depth} of a recursion through {}.",
             names.join(", ")

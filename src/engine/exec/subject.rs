@@ -175,13 +175,36 @@ impl Subject {
 
     /// Returns a runner that runs any input as the seed has to be run.
     pub fn runner(&self) -> Runner {
-        let subject = Self {
+        Runner {
+            subject: self.confirmed_copy(),
+        }
+    }
+
+    fn confirmed_copy(&self) -> Self {
+        Self {
             crash: self.crash.clone(),
             reproduction: self.reproduction,
             seed_profile: self.seed_profile.clone(),
             ..self.duplicate()
-        };
-        Runner { subject }
+        }
+    }
+
+    /// Returns a copy on which the seed exhausts a small stack in the same way as it does the usual
+    /// one, and so much sooner. It is for the seed alone: another input may need the usual stack.
+    pub fn with_small_stack(&self) -> Option<Self> {
+        /// A recursion of fewer frames would be too short to show its cycle.
+        const MIN_FRAMES: usize = 100;
+        self.crash.is_stack_overflow().then_some(())?;
+        let mut small = self.confirmed_copy();
+        small.launcher_mut().has_small_stack = true;
+        let mut server = small.start_fork_server(&Probes::Coverage).ok()?;
+        let outcome = server
+            .run(&self.seed, self.generous_timeout())
+            .ok()?
+            .into_outcome();
+        drop(server);
+        let crash = outcome.crash()?;
+        (crash.same_failure(&self.crash) && crash.stack.len() >= MIN_FRAMES).then_some(small)
     }
 
     pub(super) fn confirm(mut self) -> Result<Self, Error> {

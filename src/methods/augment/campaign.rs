@@ -9,11 +9,11 @@ use super::budget::{Budget, Lease, Meter, Stats, Stop};
 use super::builder::CorpusBuilder;
 use super::labels::LabelCheck;
 use crate::base::sync::lock;
-use crate::diagnosis::SeedCache;
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
 use crate::methods::corpus::{Corpus, Label};
+use crate::methods::extract::causal::Handover;
 
 /// How a run ended, as a method sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Classification {
 /// One augmentation under way.
 pub struct Campaign<'a> {
     pub subject: &'a Subject,
-    pub(super) seed_cache: Option<&'a SeedCache>,
+    pub(super) handover: Option<&'a Handover>,
     pub(super) meter: Meter,
     /// The time from which snapshots may have given wrong results. The meter is then halted.
     unreliable_since: Mutex<Option<Instant>>,
@@ -41,12 +41,12 @@ impl<'a> Campaign<'a> {
         name: &str,
         subject: &'a Subject,
         budget: Budget,
-        seed_cache: Option<&'a SeedCache>,
+        handover: Option<&'a Handover>,
     ) -> Self {
         let meter = Meter::start(name, budget, subject.monitor());
         Self {
             subject,
-            seed_cache,
+            handover,
             labels: LabelCheck::new(subject, meter.deadline(), budget.rng_seed),
             meter,
             unreliable_since: Mutex::default(),

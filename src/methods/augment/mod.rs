@@ -75,7 +75,7 @@ impl Augmentation {
         budget: Budget,
         context: MethodContext<'_>,
     ) -> Result<(Corpus, Stats), Error> {
-        let campaign = Campaign::start(self.name, subject, budget, context.seed_cache);
+        let campaign = Campaign::start(self.name, subject, budget, context.handover);
         thread::scope(|scope| {
             // Dropping the sender at the end of this scope stops the checkpoint thread.
             let (_exploring, ended) = mpsc::channel::<()>();

@@ -3,19 +3,19 @@
 use std::time::{Duration, Instant};
 
 use crate::base::pool::{Deadline, Pool};
-use crate::diagnosis::SeedCache;
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::methods::MethodContext;
 use crate::methods::corpus::{Corpus, Entry, Label, Tally};
+use crate::methods::extract::causal::Handover;
 
 /// All that an extraction may see: the program, the corpus and the time that it has.
 #[derive(Clone, Copy)]
 pub struct Replay<'a> {
     pub subject: &'a Subject,
     pub corpus: &'a Corpus,
-    pub seed_cache: Option<&'a SeedCache>,
+    pub handover: Option<&'a Handover>,
     /// The name of the progress bar.
     name: &'a str,
     /// The most inputs to run of each label, indexed by `Label as usize`.
@@ -34,7 +34,7 @@ impl<'a> Replay<'a> {
         Self {
             subject,
             corpus,
-            seed_cache: context.seed_cache,
+            handover: context.handover,
             name,
             limits: [usize::MAX; 2],
             deadline: Deadline { end, monitor },

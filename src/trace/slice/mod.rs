@@ -102,7 +102,9 @@ impl Trace {
         } else {
             USUAL_SETTINGS
         };
-        let recording = Recording::with_new_executor(subject, subject.seed(), settings, deadline)?;
+        let small = subject.with_small_stack();
+        let traced = small.as_ref().unwrap_or(subject);
+        let recording = Recording::with_new_executor(traced, subject.seed(), settings, deadline)?;
         match &recording.outcome {
             Outcome::Crash(crash) if crash.same_failure(expected) => {}
             Outcome::Timeout => return Err(SliceError::TooSlow),

@@ -24,6 +24,7 @@ use crate::engine::exec::{Error, Options};
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The stack limit, in bytes, that a program gets if the user's stack is unlimited.
 pub const USUAL_STACK: u64 = 8 << 20;
+const SMALL_STACK: u64 = 1 << 20;
 /// The limit on descriptors is raised to this, since the runtime uses numbers in the hundreds.
 const MIN_FD_LIMIT: u64 = 1024;
 
@@ -47,6 +48,7 @@ pub struct ChildSetup {
     pub random_addresses: bool,
     /// Whether the stack stays unlimited if the user has it so.
     pub keeps_stack_limit: bool,
+    pub has_small_stack: bool,
 }
 
 impl From<Cleanup> for ChildSetup {
@@ -173,9 +175,10 @@ fn prepare_child(parent: Pid) -> io::Result<()> {
 /// Turns off ASLR to make runs repeatable, and limits the stack so that infinite recursion crashes.
 fn fix_address_space(setup: &ChildSetup) -> nix::Result<()> {
     // Set only the soft limit, so that a program that needs a deep stack can still raise it.
-    if let (libc::RLIM_INFINITY, hard) = getrlimit(Resource::RLIMIT_STACK)?
-        && !setup.keeps_stack_limit
-    {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_STACK)?;
+    if setup.has_small_stack {
+        setrlimit(Resource::RLIMIT_STACK, soft.min(SMALL_STACK), hard)?;
+    } else if soft == libc::RLIM_INFINITY && !setup.keeps_stack_limit {
         setrlimit(Resource::RLIMIT_STACK, USUAL_STACK, hard)?;
     }
     if !setup.random_addresses {

@@ -17,13 +17,14 @@ const SYMBOLS: &[u8] = b"()[]{}<>+-*/%=!&|^~?:;,.'\"\\#@$ \n";
 #[derive(Clone, Default)]
 pub struct MarkedInput {
     pub bytes: Vec<u8>,
+    /// This is empty if no byte is marked, which halves the memory of a large input.
     matters: Vec<bool>,
 }
 
 impl MarkedInput {
     /// Marks the ranges in `matter` as needed.
     pub fn new(bytes: &[u8], matter: &[Range<usize>]) -> Self {
-        let mut matters = vec![false; bytes.len()];
+        let mut matters = vec![false; if matter.is_empty() { 0 } else { bytes.len() }];
         (matter.iter()).for_each(|range| matters[range.clone()].fill(true));
         let bytes = bytes.to_vec();
         Self { bytes, matters }
@@ -47,8 +48,10 @@ impl MarkedInput {
                 false if is_text && rng.random_ratio(3, 4) => edit_text(&self.bytes, at, rng),
                 false => edit_bytes(&self.bytes, at, rng),
             };
-            let matters = self.matters[range.clone()].contains(&true);
-            (self.matters).splice(range.clone(), std::iter::repeat_n(matters, with.len()));
+            if !self.matters.is_empty() {
+                let matters = self.matters[range.clone()].contains(&true);
+                (self.matters).splice(range.clone(), std::iter::repeat_n(matters, with.len()));
+            }
             self.bytes.splice(range, with);
         }
     }
@@ -58,7 +61,7 @@ impl MarkedInput {
         let mut at = 0;
         for _ in 0..if rng.random_ratio(1, 5) { 1 } else { 64 } {
             at = rng.random_range(0..self.bytes.len().max(1));
-            if self.matters.get(at) == Some(&matters) {
+            if self.matters.get(at).is_some_and(|&mark| mark) == matters {
                 break;
             }
         }

@@ -10,7 +10,7 @@ use crate::methods::augment::Budget;
 /// The planned effort ends with this many runs or this time, whichever comes first. On real bugs,
 /// several times as much gives the same ranks.
 const PLANNED_RUNS: f64 = 2000.0;
-const PLANNED_TIME: Duration = Duration::from_millis(1500);
+const PLANNED_TIME: Duration = Duration::from_millis(1300);
 /// The plan grows with a time limit beyond this, which is more than a default analysis has.
 const USUAL_BUDGET: Duration = Duration::from_secs(50);
 /// A user who gives a number of runs gets them, up to this many.

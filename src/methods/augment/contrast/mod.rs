@@ -21,11 +21,11 @@ use super::budget::Stop;
 use super::campaign::{Campaign, Classification, Worker};
 use super::coverage::{HitClasses, Novelty};
 use super::mutate::{self, EditLimits};
-use crate::base::sync::lock;
+use crate::base::sync::{into_inner, lock};
 use crate::engine::exec::{Engine, Error, MAX_INPUT};
 use crate::engine::probe::Probes;
 use crate::methods::corpus::{Label, is_text, survey};
-use crate::methods::extract::causal::TracedCrash;
+use crate::methods::extract::causal::{InputsDigest, RunCounts, TracedCrash};
 use crate::trace::SliceError;
 use edit::MarkedInput;
 use effort::Effort;
@@ -48,26 +48,32 @@ const RUNS_PER_PARENT: u32 = 8;
 pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     let subject = campaign.subject;
     if subject.options().engine == Engine::Ptrace {
-        return explore_with(campaign, None);
+        return explore_with(campaign, None, &mut None);
     }
     let crash = thread::scope(|scope| {
         if subject.options().jobs > 1 {
             scope.spawn(|| subject.prepare_late_snapshots());
         }
-        TracedCrash::open(subject, campaign.seed_cache, campaign.meter.deadline())
+        TracedCrash::open(subject, campaign.handover, campaign.meter.deadline())
     });
     let crash = match crash {
         Err(SliceError::Exec(error)) => return Err(error),
         crash => crash,
     };
-    let result = explore_with(campaign, crash.as_ref().ok());
-    if let Some(cache) = campaign.seed_cache {
-        cache.put(crash.map(|crash| crash.analysis));
+    let mut counts = None;
+    let result = explore_with(campaign, crash.as_ref().ok(), &mut counts);
+    if let Some(handover) = campaign.handover {
+        handover.put(crash.map(|crash| crash.analysis), counts);
     }
     result
 }
 
-fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Result<(), Error> {
+/// Explores, and leaves in `counts` what the kept inputs did on the lines of `crash`.
+fn explore_with(
+    campaign: &Campaign<'_>,
+    crash: Option<&TracedCrash<'_>>,
+    counts: &mut Option<(InputsDigest, RunCounts)>,
+) -> Result<(), Error> {
     let seed = campaign.subject.seed();
     let shared = ContrastState {
         campaign,
@@ -84,7 +90,7 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
         is_finished: AtomicBool::new(false),
     };
     let probes = crash.map_or(Probes::Coverage, TracedCrash::probes);
-    campaign.on_workers(&probes, |worker| {
+    let result = campaign.on_workers(&probes, |worker| {
         worker.compare_callers();
         let mut explorer = ContrastWorker {
             shared: &shared,
@@ -103,7 +109,10 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
             }
         }
         Ok(())
-    })
+    });
+    let top_lines = shared.top_lines.map(into_inner);
+    *counts = top_lines.map(|top| (top.observed_inputs, top.observations.into_counts()));
+    result
 }
 
 /// The state that all workers share.
@@ -137,7 +146,7 @@ impl ContrastWorker<'_, '_, '_, '_> {
         let seed = campaign.subject.seed();
         if self.worker.run(seed)? == Classification::Labelled(Label::Crash) {
             self.assess(Label::Crash);
-            self.add_to_statistics(Label::Crash);
+            self.add_to_statistics(seed, Label::Crash);
         }
         let mut fruitless_runs = 0;
         let smallest = minimise::minimise(seed, |input| {
@@ -249,13 +258,15 @@ impl ContrastWorker<'_, '_, '_, '_> {
             return false;
         };
         selection.record_kept(kept, label);
-        self.add_to_statistics(label);
+        self.add_to_statistics(input, label);
         true
     }
 
-    fn add_to_statistics(&self, label: Label) {
+    fn add_to_statistics(&self, input: &[u8], label: Label) {
         if let Some(top_lines) = &self.shared.top_lines {
-            lock(top_lines).observations.add(label, self.worker.last());
+            let mut top_lines = lock(top_lines);
+            top_lines.observations.add(label, self.worker.last());
+            top_lines.observed_inputs.add(input, label);
         }
     }
 }

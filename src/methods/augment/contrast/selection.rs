@@ -20,7 +20,9 @@ const MIN_QUOTA: usize = 150;
 /// A small program soon has no interesting runs. So that its statistics rest on more than a handful
 /// of runs, uninteresting inputs fill each label up to this many.
 const MAX_ORDINARY: usize = 50;
-const MAX_PARENT_BYTES: usize = 32 << 20;
+/// The limits on the bytes of the inputs of one label, and on those of the parents.
+const MAX_KEPT_BYTES: usize = 32 << 20;
+const MAX_PARENT_BYTES: usize = 16 << 20;
 
 /// The inputs that have been kept, and those among them that serve as parents.
 #[derive(Default)]
@@ -34,6 +36,7 @@ pub struct Selection {
     pub kept: HashSet<Arc<[u8]>>,
     /// The number of inputs kept with each label, without the seed.
     counts: [usize; 2],
+    kept_bytes: [usize; 2],
 }
 
 impl Selection {
@@ -51,6 +54,7 @@ impl Selection {
     pub fn wants(&self, label: Label, interest: Interest) -> bool {
         let (own, other) = (self.counts[label as usize], self.counts[1 - label as usize]);
         match interest {
+            _ if self.kept_bytes[label as usize] >= MAX_KEPT_BYTES => false,
             Interest::None => own < MAX_ORDINARY,
             Interest::Variation => own < (MAX_IMBALANCE * other).clamp(MIN_QUOTA, MAX_KEPT),
             Interest::Counterexample => own < MAX_KEPT,
@@ -58,13 +62,14 @@ impl Selection {
     }
 
     pub fn record_kept(&mut self, input: Arc<[u8]>, label: Label) {
+        self.kept_bytes[label as usize] += input.len();
         self.kept.insert(input);
         self.counts[label as usize] += 1;
     }
 
     /// Makes an input a parent if it is a crash or a counterexample, while there is room.
     pub fn add_parent(&mut self, input: &MarkedInput, label: Label, interest: Interest) {
-        if self.parent_bytes >= MAX_PARENT_BYTES {
+        if self.parent_bytes + input.bytes.len() > MAX_PARENT_BYTES {
             return;
         }
         self.parent_bytes += input.bytes.len();

@@ -6,7 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::engine::exec::Executor;
 use crate::methods::corpus::Label;
-use crate::methods::extract::causal::{Observations, ScoredLine, TracedCrash, WEIGHTS};
+use crate::methods::extract::causal::{
+    InputsDigest, Observations, ScoredLine, TracedCrash, WEIGHTS,
+};
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::values::{Pointers, leading_bits};
 
@@ -34,6 +36,7 @@ pub enum Interest {
 pub struct TopLines<'a> {
     /// What has been seen in the runs whose inputs have been kept.
     pub observations: Observations<'a>,
+    pub observed_inputs: InputsDigest,
     /// The latest rankings, oldest first.
     rankings: VecDeque<Vec<ScoredLine>>,
     /// The indices of the latest ranking's top lines, each with its best predicate.
@@ -50,6 +53,7 @@ impl<'a> TopLines<'a> {
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         let mut top = Self {
             observations: Observations::new(crash),
+            observed_inputs: InputsDigest::default(),
             rankings: VecDeque::new(),
             watched: Vec::new(),
             next_rerank: FIRST_RERANK_RUNS,

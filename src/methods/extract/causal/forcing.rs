@@ -1,12 +1,14 @@
 //! Tests lines by forcing: the seed is run with one branch or value changed, to see whether the
 //! crash goes away. The results are the `forced_runs` among a line's features.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::features::{Effect, ForcedRun, Intervention};
 use super::statistics::LineStatistics;
-use crate::engine::exec::{Error, Forcer};
+use crate::base::pool::{Deadline, Pool, run_workers};
+use crate::engine::exec::{Error, Forcer, Subject};
 use crate::engine::probe::{SwitchSetting, Switches};
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::Replay;
@@ -18,29 +20,53 @@ use crate::trace::SlicedInstruction;
 const MAX_BRANCHES: usize = 4;
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// A line, one of its instructions, and the change to make there.
+type PlannedRun<'a> = (usize, &'a SlicedInstruction, Intervention);
+
 /// Forces `lines` in order for as long as there is time, and returns each forced run with its line.
 pub fn force(
     replay: &Replay<'_>,
     statistics: &LineStatistics<'_>,
     lines: impl Iterator<Item = usize>,
 ) -> Result<Vec<(usize, ForcedRun)>, Error> {
-    let subject = replay.subject;
     let planned = Vec::from_iter(lines.flat_map(|line| plan(statistics, line)));
     // Any forced change could seem to stop a flaky crash.
-    if planned.is_empty() || replay.is_late() || subject.seed_profile().is_nondeterministic {
+    if planned.is_empty() || replay.is_late() || replay.subject.seed_profile().is_nondeterministic {
         return Ok(Vec::new());
     }
-    let mut addresses = Vec::from_iter(planned.iter().map(|(_, at, _)| at.address));
-    addresses.sort_unstable();
-    addresses.dedup();
-    let switches = Arc::new(Switches(addresses));
-    let mut forcer = Forcer::new(subject, switches.clone(), replay.deadline())?;
+    let small = replay.subject.with_small_stack();
+    let subject = small.as_ref().unwrap_or(replay.subject);
+    let addresses = BTreeSet::from_iter(planned.iter().map(|(_, at, _)| at.address));
+    let switches = Arc::new(Switches(Vec::from_iter(addresses)));
+    let deadline = Deadline {
+        end: replay.deadline(),
+        monitor: subject.monitor(),
+    };
+    let pool = Pool::without_progress(&planned, deadline);
+    let work = |_| force_share(subject, &switches, &pool, deadline);
+    let shares: Vec<_> = Result::from_iter(run_workers(subject.options().jobs, work))?;
+    let in_order = BTreeMap::from_iter(shares.into_iter().flatten());
+    Ok(Vec::from_iter(
+        in_order
+            .into_iter()
+            .map(|(index, run)| (planned[index].0, run)),
+    ))
+}
+
+/// Makes one worker's share of the planned runs, and returns each with its index in the plan.
+fn force_share(
+    subject: &Subject,
+    switches: &Arc<Switches>,
+    pool: &Pool<'_, PlannedRun<'_>>,
+    deadline: Deadline<'_>,
+) -> Result<Vec<(usize, ForcedRun)>, Error> {
+    let mut forcer = Forcer::new(subject, switches.clone(), deadline.end)?;
     let (options, start) = (subject.options(), Instant::now());
-    let unforced = forcer.run(replay.corpus.seed(), None, subject.generous_timeout())?;
+    let unforced = forcer.run(subject.seed(), None, subject.generous_timeout())?;
     if !unforced.reproduces(subject.crash()) {
         // Forced runs are always sandboxed, with no extra access, which may prevent the crash.
         let needs_more_access = !options.confine || !options.allow_write.is_empty();
-        return match needs_more_access && !replay.is_late() {
+        return match needs_more_access && !deadline.has_passed() {
             true => Err(Error::NotForced("the crash does not show there")),
             false => Ok(Vec::new()),
         };
@@ -52,7 +78,7 @@ pub fn force(
     };
     let executions = forcer.executions();
     let mut forced_runs = Vec::new();
-    for (line, instruction, change) in planned.into_iter().take_while(|_| !replay.is_late()) {
+    for (index, &(_, instruction, change)) in pool.take() {
         let switch = switches.0.partition_point(|&at| at < instruction.address);
         // The execution nearest to the fault is counted from the end of the run, because the
         // trace may have lost its start.
@@ -68,11 +94,11 @@ pub fn force(
         if setting.execution == 0 {
             continue;
         }
-        let outcome = forcer.run(replay.corpus.seed(), Some(setting), timeout)?;
+        let outcome = forcer.run(subject.seed(), Some(setting), timeout)?;
         let effect = Effect::from_outcome(&outcome, subject.crash());
         let work_kept = work_kept(&executions, &forcer.executions(), switch);
         forced_runs.push((
-            line,
+            index,
             ForcedRun {
                 change,
                 effect,
@@ -84,10 +110,7 @@ pub fn force(
 }
 
 /// Chooses the changes to try on a line: its branches nearest to the fault, and one value.
-fn plan<'a>(
-    statistics: &LineStatistics<'a>,
-    line: usize,
-) -> impl Iterator<Item = (usize, &'a SlicedInstruction, Intervention)> {
+fn plan<'a>(statistics: &LineStatistics<'a>, line: usize) -> impl Iterator<Item = PlannedRun<'a>> {
     let subject = statistics.crash.subject;
     let mut instructions = Vec::from_iter(statistics.crash.instructions(line));
     instructions.sort_by(|a, b| a.nearest.steps.total_cmp(&b.nearest.steps));

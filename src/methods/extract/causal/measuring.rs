@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::features::{Cue, Features, FunctionFeatures, LineFeatures};
-use super::statistics::LineStatistics;
+use super::statistics::{LineCounts, LineStatistics};
 use super::traced::TracedCrash;
 use crate::diagnosis::{DiagnosisKind, Share};
 use crate::engine::exec::Executor;
@@ -26,6 +26,9 @@ pub struct Observations<'a> {
     functions: Vec<Vec<usize>>,
 }
 
+/// What runs have added to [`Observations`]: to those of all runs, and to those of the near ones.
+pub struct RunCounts([LineCounts; 2]);
+
 impl<'a> Observations<'a> {
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         let sources = || crash.lines.iter().map(|line| &line.source).zip(0..);
@@ -44,6 +47,16 @@ impl<'a> Observations<'a> {
             callee_callers: count_callee_callers(crash, &indices),
             functions,
         }
+    }
+
+    pub fn into_counts(self) -> RunCounts {
+        RunCounts([self.all, self.near].map(LineStatistics::into_counts))
+    }
+
+    /// Takes over what earlier observations of the same crash have counted.
+    pub fn with_counts(self, RunCounts(counts): RunCounts) -> Self {
+        let [all, near] = counts.map(|counts| LineStatistics::from_counts(self.all.crash, counts));
+        Self { all, near, ..self }
     }
 
     /// Adds the last run of an executor that has the crash's probes.

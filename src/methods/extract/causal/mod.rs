@@ -10,6 +10,7 @@
 pub mod confidence;
 mod features;
 mod forcing;
+mod handover;
 mod input;
 mod measuring;
 mod model;
@@ -29,7 +30,8 @@ use std::thread;
 use std::time::Duration;
 
 pub use features::Features;
-pub use measuring::Observations;
+pub use handover::{Handover, InputsDigest};
+pub use measuring::{Observations, RunCounts};
 pub use model::{CrashCosts, ScoredLine};
 pub use terms::{PerTerm, TERMS};
 pub use traced::TracedCrash;
@@ -52,26 +54,35 @@ const STEP_SHARE: f64 = 0.8;
 /// The share of the time left that running the corpus may take.
 const OBSERVING_SHARE: f64 = 0.5;
 /// The time limits for forcing and for examining the input. Only a slow program reaches them.
-const FORCING_TIME: Duration = Duration::from_secs(6);
+const FORCING_TIME: Duration = Duration::from_secs(4);
 const EXAMINING_TIME: Duration = Duration::from_millis(1500);
 
 /// Ranks the lines that the seed executes, or only its call stack if it cannot be traced.
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let deadline = replay.within_share(STEP_SHARE).deadline();
-    match TracedCrash::open(replay.subject, replay.seed_cache, deadline) {
-        Ok(crash) => rank_traced(replay, &crash),
+    let counts = (replay.handover).and_then(|handover| handover.take_counts(replay.corpus));
+    match TracedCrash::open(replay.subject, replay.handover, deadline) {
+        Ok(crash) => rank_traced(replay, &crash, counts),
         Err(error) => rank_untraced(replay, error),
     }
 }
 
-fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<Ranking, Error> {
+/// Ranks from the `counts` of the corpus's runs, which are made now if there are none.
+fn rank_traced(
+    replay: &Replay<'_>,
+    crash: &TracedCrash<'_>,
+    counts: Option<RunCounts>,
+) -> Result<Ranking, Error> {
     let observing = replay.at_most(MAX_RUNS_PER_LABEL);
     let observing = observing.within_share(OBSERVING_SHARE);
-    let observations = observe(&observing, crash)?;
+    let observations = match counts {
+        Some(counts) => Observations::new(crash).with_counts(counts),
+        None => observe(&observing, crash)?,
+    };
     let was_cut_short = observing.is_late() && !replay.is_late();
     let (mut features, statistics) = (observations.features(), &observations.all);
 
-    // One core forces the top lines while another examines the input.
+    // The top lines are forced while the input is examined.
     let top = WEIGHTS.lines_to_force(&features);
     for &line in &top {
         features.lines[line].is_chosen_for_forcing = true;

@@ -21,7 +21,47 @@ pub struct LineStatistics<'a> {
     pub runs: Tally,
 }
 
+/// The counts of a [`LineStatistics`], apart from their crash.
+pub struct LineCounts {
+    sites: BTreeMap<u32, SiteValues>,
+    branches: BTreeMap<u32, BranchCounts>,
+    blocks: BTreeMap<u32, Tally>,
+    runs: Tally,
+}
+
 impl<'a> LineStatistics<'a> {
+    pub fn into_counts(self) -> LineCounts {
+        let Self {
+            sites,
+            branches,
+            blocks,
+            runs,
+            ..
+        } = self;
+        LineCounts {
+            sites,
+            branches,
+            blocks,
+            runs,
+        }
+    }
+
+    pub fn from_counts(crash: &'a TracedCrash<'a>, counts: LineCounts) -> Self {
+        let LineCounts {
+            sites,
+            branches,
+            blocks,
+            runs,
+        } = counts;
+        Self {
+            crash,
+            sites,
+            branches,
+            blocks,
+            runs,
+        }
+    }
+
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         fn empty<'a, T: Default>(ids: impl Iterator<Item = &'a u32>) -> BTreeMap<u32, T> {
             ids.map(|&id| (id, T::default())).collect()

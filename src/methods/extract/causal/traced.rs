@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::diagnosis::{SeedAnalysis, SeedCache};
+use super::Handover;
+use crate::diagnosis::SeedAnalysis;
 use crate::engine::exec::{Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::program::{Address, Program, SiteKind, SourceLine};
@@ -39,10 +40,10 @@ impl<'a> TracedCrash<'a> {
     /// Takes the seed's analysis from `cache`, or else traces the seed within `deadline`.
     pub fn open(
         subject: &'a Subject,
-        cache: Option<&SeedCache>,
+        cache: Option<&Handover>,
         deadline: Option<Instant>,
     ) -> Result<Self, SliceError> {
-        let cached = cache.and_then(SeedCache::take);
+        let cached = cache.and_then(Handover::take_analysis);
         let analysis = cached.unwrap_or_else(|| SeedAnalysis::new(subject, deadline))?;
         let slice = &analysis.slice;
         let mut lines = group_by_line(subject, &slice.instructions);
