@@ -1,16 +1,24 @@
 //! The fuzz targets that take text: the files that people and other tools write for rcabench.
 
 use std::hint::black_box;
+use std::io::Read;
 use std::sync::LazyLock;
+
+use flate2::Compression;
+use flate2::read::GzEncoder;
 
 use super::{accepted, folder_with, write_file};
 use crate::bench::plan::config;
+use crate::bench::review::ReviewVerdicts;
 use crate::bench::target::{Catalog, TargetFolder, load_manifest};
-use crate::failure::SanitizerReport;
+use crate::bench::training::table::FeatureTable;
+use crate::failure::{ReportedLeak, ReportedRace, SanitizerRemarks, SanitizerReport};
 use crate::methods::corpus::Corpus;
 use crate::methods::external::{read_sarif, read_yaml, to_yaml};
+use crate::methods::extract::causal::{WEIGHTS, Weights};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{MethodCatalog, MethodOptions};
+use crate::report::baseline::Baseline;
 use crate::scenario::{Prompt, SuggestionLayout, Suite, read_suggestions};
 use crate::session::exploration::{CorpusHeader, Exploration};
 
@@ -19,12 +27,43 @@ const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
 
 /// Parses a sanitizer's report, and checks that earlier output makes no difference.
 pub fn sanitizer_report(bytes: &[u8]) -> bool {
+    black_box(SanitizerRemarks::parse(bytes));
+    let has_stacks = ReportedLeak::parse(bytes).is_some() | ReportedRace::parse(bytes).is_some();
     let report = SanitizerReport::last_in(bytes);
     if report.is_some() {
         let after_another = [b"SUMMARY: AddressSanitizer: SEGV \xff\n", bytes].concat();
         assert_eq!(SanitizerReport::last_in(&after_another), report);
     }
-    report.is_some()
+    report.is_some() || has_stacks
+}
+
+/// Reads the JSON of a triage as a baseline.
+pub fn baseline(bytes: &[u8]) -> bool {
+    accepted(Baseline::read(&write_file("baseline/known.json", bytes))).is_some()
+}
+
+/// Reads a review's verdicts.
+pub fn verdicts(bytes: &[u8]) -> bool {
+    accepted(ReviewVerdicts::read(&[write_file(
+        "review/verdicts.json",
+        bytes,
+    )]))
+    .is_some()
+}
+
+/// Reads a table of features from its JSON and ranks its bugs, or reads a file of weights.
+pub fn feature_table(bytes: &[u8]) -> bool {
+    let mut packed = Vec::new();
+    let mut packer = GzEncoder::new(bytes, Compression::none());
+    packer.read_to_end(&mut packed).expect("memory can be read");
+    let table = accepted(FeatureTable::read(&write_file(
+        "table/features.json.gz",
+        &packed,
+    )));
+    for bug in table.iter().flat_map(|table| &table.bugs) {
+        black_box(bug.rank(&WEIGHTS));
+    }
+    table.is_some() | accepted(Weights::parse(&String::from_utf8_lossy(bytes))).is_some()
 }
 
 /// Parses a list of accepted lines, and checks that it survives being written and read again.

@@ -4,8 +4,10 @@
 mod binaries;
 mod copies;
 mod documents;
+mod questions;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 use std::fmt::Display;
 use std::fs;
@@ -16,9 +18,11 @@ use tempfile::TempDir;
 
 pub use binaries::{elf, rewrite, stay_on_this_thread};
 pub use documents::{
-    experiment, findings, ground_truth, mark_setup, releases, result_json, sanitizer_report, sarif,
-    suggestions, target_manifest,
+    baseline, experiment, feature_table, findings, ground_truth, mark_setup, releases, result_json,
+    sanitizer_report, sarif, suggestions, target_manifest, verdicts,
 };
+pub use questions::{question, rule};
+pub use tools::{compiler_call, git_output, source_code, source_listing, test_listing};
 
 /// Writes a file in this thread's temporary folder, and returns its path. The targets go through
 /// files so that decoding and size limits are tested too.

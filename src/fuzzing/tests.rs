@@ -13,17 +13,27 @@ use crate::program::Elf;
 
 type FuzzTarget = fn(&[u8]) -> bool;
 
-const TEXT_TARGETS: [(&str, FuzzTarget); 10] = [
+const TEXT_TARGETS: [(&str, FuzzTarget); 20] = [
+    ("baseline", baseline),
+    ("compiler_call", compiler_call),
     ("experiment", experiment),
+    ("feature_table", feature_table),
     ("findings", findings),
+    ("git_output", git_output),
     ("ground_truth", ground_truth),
     ("mark_setup", mark_setup),
+    ("question", question),
     ("releases", releases),
     ("result_json", result_json),
+    ("rule", rule),
     ("sanitizer_report", sanitizer_report),
     ("sarif", sarif),
+    ("source_code", source_code),
+    ("source_listing", source_listing),
     ("suggestions", suggestions),
     ("target_manifest", target_manifest),
+    ("test_listing", test_listing),
+    ("verdicts", verdicts),
 ];
 
 fn seeds(name: &str) -> PathBuf {
@@ -38,6 +48,21 @@ fn every_text_seed_is_accepted() {
             assert!(target(&fs::read(&path).unwrap()), "{}", path.display());
         }
         assert!(!target(b"\xff"), "{name}");
+    }
+}
+
+/// A short fuzzing run that needs no fuzzer. `FUZZ_MUTANTS` makes it longer.
+#[test]
+fn no_mutant_of_a_text_seed_panics() {
+    let count = std::env::var("FUZZ_MUTANTS").map_or(60, |count| count.parse().unwrap());
+    for (name, target) in TEXT_TARGETS {
+        for entry in fs::read_dir(seeds(name)).unwrap() {
+            let seed = fs::read(entry.unwrap().path()).unwrap();
+            for mutant in crate::methods::augment::search::neighbours(&seed, count) {
+                let is_whole = std::panic::catch_unwind(|| target(&mutant)).is_ok();
+                assert!(is_whole, "{name}: {}", mutant.escape_ascii());
+            }
+        }
     }
 }
 

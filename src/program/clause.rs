@@ -40,7 +40,7 @@ impl Program {
 
 /// Returns the text around the byte at `column`, up to the nearest separator, logical operator or
 /// unmatched bracket on each side. Returns `None` unless that is a short, whole expression.
-fn clause_around(line: &str, column: usize) -> Option<&str> {
+pub fn clause_around(line: &str, column: usize) -> Option<&str> {
     // For each bracket that is open, the start of the clause that contains it.
     let (mut outer, mut start, mut quote, mut depth) = (Vec::new(), 0, None, None);
     let mut bytes = line.bytes().enumerate().peekable();

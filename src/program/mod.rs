@@ -44,6 +44,8 @@ use rayon::prelude::*;
 use crate::base::disk::IoError;
 pub use binary::{Binary, SearchPaths, read_elf};
 pub use blocks::Block;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use clause::clause_around;
 pub use code::Function;
 pub use elf::Elf;
 use endings::EndingTable;

@@ -153,7 +153,7 @@ fn git(root: &Path, arguments: &[&str]) -> Result<String, String> {
 
 /// Returns the new numbers of the lines that a diff without context adds. Where it only removes
 /// lines, those on both sides count as changed.
-fn parse_diff(diff: &str, root: &Path) -> BTreeMap<PathBuf, Vec<Range<u32>>> {
+pub fn parse_diff(diff: &str, root: &Path) -> BTreeMap<PathBuf, Vec<Range<u32>>> {
     let mut by_file = BTreeMap::new();
     for section in diff.split("\ndiff --git ") {
         let Some(name) = section.lines().find_map(|line| line.strip_prefix("+++ ")) else {
@@ -167,7 +167,7 @@ fn parse_diff(diff: &str, root: &Path) -> BTreeMap<PathBuf, Vec<Range<u32>>> {
                 .strip_prefix('+')?;
             let (first, count) = range.split_once(',').unwrap_or((range, "1"));
             let (first, count): (u32, u32) = (first.parse().ok()?, count.parse().ok()?);
-            Some(first..first + if count == 0 { 2 } else { count })
+            Some(first..first.checked_add(if count == 0 { 2 } else { count })?)
         };
         by_file.insert(
             root.join(name.trim_end_matches('\t')),

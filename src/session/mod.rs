@@ -37,6 +37,8 @@ use crate::methods::extract::causal::Handover;
 use crate::methods::rank::{GroundTruth, Ranking, TruthScore};
 use crate::methods::{Augmenter, Extractor, MethodContext, extract, labelling};
 use crate::program::Program;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use changes::parse_diff;
 use exploration::{CorpusOrigin, Exploration};
 use provenance::Provenance;
 use target::TargetBuilds;

@@ -53,6 +53,8 @@ use crate::engine::exec;
 use crate::failure::Rule;
 use crate::methods::rank::GroundTruth;
 use native::{BuildVariant, NativeBuild};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use {objects::CompilerCall, objects::parse_dependencies, store::StoredEntry};
 
 /// The name of the seed (an input that crashes the target) that is used when none is chosen.
 pub const DEFAULT_SEED: &str = "default";

@@ -101,7 +101,7 @@ impl StoredEntry {
         [&[self.kind as u8], self.hash.as_bytes(), name, b"\0"].concat()
     }
 
-    fn parse_row(row: &[u8], folder: &Path) -> Option<Self> {
+    pub fn parse_row(row: &[u8], folder: &Path) -> Option<Self> {
         use EntryKind::{Executable, File, Folder, Link};
         let (&letter, rest) = row.split_first()?;
         let (hash, name) = rest.split_at_checked(64)?;

@@ -258,8 +258,15 @@ impl Examiner<'_> {
         calls
     }
 
-    /// Returns whether `store` writes where an argument of its helper function points.
+    /// Returns whether `store` writes where an argument of its helper function points. Setting the
+    /// first member of an object looks the same in machine code, but is no such result.
     fn is_output_parameter(&self, store: Node) -> bool {
+        if self
+            .name_of(store)
+            .is_some_and(|named| named.expression.contains("->"))
+        {
+            return false;
+        }
         let (trace, frame) = (self.trace, self.trace.frame(store));
         let pointer = trace
             .edges(store)

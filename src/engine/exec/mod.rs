@@ -47,6 +47,8 @@ pub use server::recording::Extremes;
 pub use subject::Subject;
 
 use crate::program;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use process::unit_tests::googletest_filters;
 use stream::Sink;
 
 /// The length in bytes of the longest input that can be run.

@@ -39,6 +39,8 @@ use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
 use crate::methods::augment::{Budget, Stats};
 use crate::session::CrashSummary;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use source::SourceText;
 
 pub struct CheckRequest<'a> {
     /// The new build.

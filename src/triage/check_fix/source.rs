@@ -31,7 +31,7 @@ impl SourceText {
         Some(Self::parse(&text::read(file, text::GENERATED_MIB).ok()?))
     }
 
-    fn parse(text: &str) -> Self {
+    pub fn parse(text: &str) -> Self {
         let mut in_comment = false;
         let strip = |line: &str| {
             let (mut kept, mut quote) = (String::new(), None);

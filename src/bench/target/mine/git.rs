@@ -279,7 +279,7 @@ fn read_blob(output: &mut dyn BufRead) -> io::Result<Option<Vec<u8>>> {
     let Ok(size) = header.trim_end().parse::<u64>() else {
         return Ok(None);
     };
-    let (mut contents, mut answer) = (Vec::new(), output.take(size + 1));
+    let (mut contents, mut answer) = (Vec::new(), output.take(size.saturating_add(1)));
     if size > MAX_BLOB_BYTES {
         return io::copy(&mut answer, &mut io::sink()).map(|_| None);
     }
@@ -291,7 +291,11 @@ fn read_blob(output: &mut dyn BufRead) -> io::Result<Option<Vec<u8>>> {
 impl FileChange {
     /// Parses `:OLD_MODE NEW_MODE OLD_BLOB NEW_BLOB STATUS`. A change of the mode alone is `None`.
     fn parse(description: &[u8], path: &[u8]) -> Option<Self> {
-        let words = Vec::from_iter(str::from_utf8(&description[1..]).ok()?.split(' '));
+        let words = Vec::from_iter(
+            str::from_utf8(description.strip_prefix(b":")?)
+                .ok()?
+                .split(' '),
+        );
         let [old_mode, new_mode, old, new, _] = words[..] else {
             return None;
         };
@@ -310,7 +314,7 @@ impl ChangedLines {
             let (first, count): (usize, usize) = (first.parse().ok()?, count.parse().ok()?);
             // Lines are counted from 1, but an empty range names the line before it.
             let start = first.checked_sub(usize::from(count > 0))?;
-            Some(start..start + count)
+            Some(start..start.checked_add(count)?)
         };
         let (old, rest) = line.strip_prefix("@@ -")?.split_once(" +")?;
         Some(Self {
@@ -318,4 +322,12 @@ impl ChangedLines {
             new: range(rest.split(' ').next()?)?,
         })
     }
+}
+
+/// Reads any bytes as each kind of git's output, and returns whether they were one.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn parse_any_output(bytes: &[u8]) -> bool {
+    let hunk = ChangedLines::parse(&String::from_utf8_lossy(bytes));
+    let blob = read_blob(&mut { bytes }).ok().flatten();
+    hunk.is_some() | blob.is_some() | FileChange::parse(bytes, b"a.c").is_some()
 }

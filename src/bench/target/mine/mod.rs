@@ -32,6 +32,8 @@ use crate::engine::exec::Options;
 use crate::failure::Rule;
 use crate::methods::external::BuildVariables;
 use git::Repository;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use git::parse_any_output as parse_git_output;
 use pattern::PathPatterns;
 use snapshot::Snapshots;
 

@@ -24,6 +24,8 @@ use crate::base::disk::{self, IoContext};
 use crate::console;
 use entry::ObjectCache;
 use invocation::Invocation;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use invocation::{Invocation as CompilerCall, parse_dependencies};
 
 /// The first argument with which the scripts start us.
 pub const COMPILER_FLAG: &str = "--as-caching-compiler";

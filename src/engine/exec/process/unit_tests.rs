@@ -94,7 +94,7 @@ impl Launcher {
 }
 
 /// Reads a listing in which each suite, such as `Upper.`, is followed by its indented tests.
-fn googletest_filters(listing: &str) -> Vec<String> {
+pub fn googletest_filters(listing: &str) -> Vec<String> {
     let (mut suite, mut filters) = ("", Vec::new());
     for line in listing.lines() {
         let name = line.split_whitespace().next().unwrap_or_default();

@@ -1,0 +1,2 @@
+if (p->size[i] > f(a, "),\"") && '"' != c) return é; /* one
+two */ x++; // three
