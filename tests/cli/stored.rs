@@ -17,16 +17,23 @@ const STORED_KEY: &str = "c7fc44d3598b";
 const FIRST: &str = "0.1.0";
 /// The releases of which there is a sample of every format.
 const COMPLETE: [&str; 2] = ["caa98ae", "ed30e12"];
+/// The sample of the formats and keys that came after those releases.
+const ADDED: &str = "9c01882";
+const MINED: &str = "lookup_dd91a0ddc4";
 const SCENARIO: &str = "marked/experiments_dow/cwe-369/share";
 const EXPERIMENT: &str = "experiment e.yaml --methods-dir methods --execs 60 --rng-seed 1";
 const TASK: &str = "experiment q.yaml --execs 60 --trial AFLcem/toy/0 --prepared queued/.slurm";
 
+fn copy_sample(sample: &str, dir: &TestDir, folder: &str) {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stored/{sample}/."));
+    let mut copy = Command::new("cp");
+    copy.arg("-R").args([stored, dir.path(folder)]);
+    assert!(copy.status().unwrap().success());
+}
+
 fn with_stored(release: &str) -> TestDir {
     let dir = TestDir::with_target();
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stored/{release}/."));
-    let mut copy = Command::new("cp");
-    copy.arg("-R").args([stored, dir.path("")]);
-    assert!(copy.status().unwrap().success());
+    copy_sample(release, &dir, "");
     // The samples name their build by its key in the cache, which depends on the compiler.
     let built = dir.succeeds("target build toy").stdout;
     let key = &built.rsplit_once("/build-").unwrap().1[..STORED_KEY.len()];
@@ -244,6 +251,73 @@ fn stored_candidates_and_marks_collate_as_they_did() {
         assert_eq!(marks["0"]["crash"]["kind"], "FPE");
         assert_eq!(marks["0"]["crash"]["causes"][0]["line"], 5);
     }
+}
+
+#[test]
+fn stored_analyses_are_reported_and_keep_their_rule() {
+    let dir = TestDir::with_program();
+    copy_sample(ADDED, &dir, "");
+    dir.write("lines", &format!("prog.c:{}", line_of("crash")));
+    let report = dir
+        .succeeds("report run --truth lines --format json")
+        .json();
+    let mut rows = report["trials"].as_array().unwrap().iter();
+    assert_eq!(
+        rows.find(|row| row["fe"] == "Stack").unwrap()["loc_uniq"],
+        1
+    );
+
+    let wrong = SOURCE.replace("return 0", "return count == &uses[1]");
+    dir.compile("wrong", &wrong, "-g");
+    let unfixed = dir.ends("check-fix ruled --execs 1 -- ./wrong @@", 1, &[]);
+    assert!(unfixed.stdout.contains("exit-status"), "{unfixed:?}");
+}
+
+#[test]
+fn a_stored_baseline_knows_its_crash() {
+    let dir = TestDir::with_program();
+    copy_sample(ADDED, &dir, "");
+    dir.write("findings/again", "!7");
+    let triage = "triage findings --no-explain --baseline known.json -- ./prog @@";
+    dir.succeeds(triage);
+    dir.compile(
+        "prog",
+        &SOURCE.replace("*count = 1", "__builtin_trap(); *count = 1"),
+        "-g",
+    );
+    dir.ends(triage, 1, &[]);
+}
+
+#[test]
+fn a_mined_target_its_measurement_and_their_table_open() {
+    let dir = TestDir::empty();
+    copy_sample(ADDED, &dir, "");
+    copy_sample(&format!("{ADDED}/mined"), &dir, "targets");
+    let checked = dir.succeeds(&format!("target check {MINED}")).stdout;
+    assert!(checked.contains("no longer crashes"), "{checked}");
+    dir.succeeds("train export work --out again.json.gz");
+    let [stored, exported] = ["features", "again"].map(|name| {
+        let fit = format!("train fit {name}.json.gz --each-bug");
+        dir.succeeds(&fit).stdout
+    });
+    assert!(stored.contains(MINED) && stored == exported, "{stored}");
+    let report = dir.succeeds("train report work").stdout;
+    assert!(
+        report.contains("| Causal    |    1 |    0% |  100% |"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_stored_withdrawal_outlasts_an_older_copy_of_the_verdict() {
+    let dir = with_stored(COMPLETE[1]);
+    copy_sample(&format!("{ADDED}/reviewed"), &dir, "out/later");
+    let shared = |dir: &TestDir| {
+        let report = dir.succeeds("report out --format json").json();
+        report["review"]["reviewers"][0]["findings"].clone()
+    };
+    assert_eq!(shared(&with_stored(COMPLETE[1])), 2);
+    assert_eq!(shared(&dir), 1);
 }
 
 #[test]

@@ -1,0 +1,2 @@
+#!/bin/sh
+$CC $CFLAGS prog.c -o prog
