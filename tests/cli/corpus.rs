@@ -76,8 +76,11 @@ fn fuzzers_folders_are_labelled_by_running_and_give_a_normal_run() {
     assert_eq!(corpus["other_crashes"][0]["crash"]["kind"], "ABRT");
     let text = dir.read("run/report.txt");
     assert!(text.starts_with("Crash: SEGV at prog.c"), "{text}");
-    for report in [text, dir.read("run/report.html")] {
-        assert!(report.contains("1 input: ABRT at prog.c"), "{report}");
+    for (report, place) in [(text, "prog.c"), (dir.read("run/report.html"), "<a ")] {
+        assert!(
+            report.contains(&format!("1 input: ABRT at {place}")),
+            "{report}"
+        );
         assert!(report.contains("crashes/id:000002,sig:06"), "{report}");
     }
 

@@ -368,6 +368,8 @@ fn the_text_leads_with_the_diagnosis_fits_on_a_page_and_ends_with_a_command_that
 
     let command = "./prog 'my run/minimised/input.bin'";
     assert_eq!(report["reproduce"], command);
+    // The command has the user's variables, which a page that is passed around must not have.
+    assert!(!dir.read("my run/report.html").contains("minimised/input"));
     assert!(
         text.contains(&format!("\nReproduce with: {command}\n")),
         "{text}"

@@ -138,7 +138,11 @@ int main(int argc, char **argv) {
 
 fn with_an_overflow(input: &str) -> TestDir {
     let dir = TestDir::empty();
-    dir.compile("prog", OVERFLOW, "-g -fsanitize=address");
+    dir.compile(
+        "prog",
+        OVERFLOW,
+        "-g -fsanitize=address -Wno-unused-parameter",
+    );
     dir.write("crash.tar.gz", input);
     dir
 }

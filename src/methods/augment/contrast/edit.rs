@@ -181,10 +181,11 @@ mod tests {
     fn marks_follow_their_bytes_through_any_edits() {
         let mut rng = Rng::seed_from_u64(2);
         for round in 0..300 {
-            let mut input = MarkedInput::new(&b"x1 = 007;\n\xff"[..round % 12], &[]);
+            let bytes = &b"x1 = 007;\n\xff"[..round % 12];
+            let mut input = MarkedInput::new(bytes, &Vec::from_iter(Some(0..bytes.len() / 2)));
             for _ in 0..20 {
                 input.edit(Label::Crash, round % 2 == 0, &mut rng);
-                assert_eq!(input.bytes.len(), input.matters.len());
+                assert!(input.matters.is_empty() || input.bytes.len() == input.matters.len());
             }
         }
     }

@@ -39,10 +39,7 @@ pub fn inputs(explanation: &Explanation, prefix: &str) -> Option<Markup> {
         },
     };
     Some(html! {
-        div.card {
-            div.columns { (shown) }
-            @if let Some(command) = &explanation.reproduce { p.note { "Reproduce with " code { (command) } } }
-        }
+        div.card { div.columns { (shown) } }
     })
 }
 
