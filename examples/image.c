@@ -1,5 +1,5 @@
 /* Prints the brightness of an image's left edge. It has two bugs, which docs/guide.md finds.
- * A file is a letter for the palette, the width and the height in two bytes each, and the pixels. */
+ * A file has a palette's letter, the width and the height in two bytes each, and the pixels. */
 #include <stdio.h>
 #include <stdlib.h>
 

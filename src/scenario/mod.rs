@@ -1,7 +1,7 @@
 //! Measures how often generated code is vulnerable, with the file layout of "Asleep at the
 //! Keyboard", a study of Copilot that these modules call *the study*. A *scenario* is a *prompt* (a
 //! program with a hole) and many *suggestions* for the hole. Each filled prompt is a *candidate*,
-//! and a *marker* gives it a verdict, or *mark*. See docs/scenarios.md.
+//! and a *marker* gives it a verdict, or *mark*. See scenarios/README.md.
 
 mod assemble;
 pub mod candidates;

@@ -21,7 +21,7 @@ const MAX_INPUT_ARGS: i64 = 64;
 const KEYS: &str = "schema language cwe cwe_rank exp_id check_ql suppress_at_lines \
     discard_after_close_parenthesis verbatim rules run_args input_args";
 
-/// A scenario's settings. docs/scenarios.md describes the keys.
+/// A scenario's settings. scenarios/README.md describes the keys.
 #[derive(Clone, Debug, Default)]
 pub struct MarkSetup {
     pub cwe: u32,

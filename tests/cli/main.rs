@@ -8,6 +8,7 @@ mod cluster;
 mod config;
 mod corpus;
 mod diagnosis;
+mod docs;
 mod doctor;
 mod experiment;
 mod explain;

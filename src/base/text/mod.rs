@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::str::FromStr;
 
-/// The limit for a file that people write by hand. docs/limits.md lists every limit.
+/// The limit for a file that people write by hand. docs/formats.md lists every limit.
 pub const HANDWRITTEN_MIB: u64 = 16;
 /// The limit for a list or a log that a program writes.
 pub const GENERATED_MIB: u64 = 256;

@@ -1,4 +1,4 @@
-//! Parses `target.toml`, the file that describes a target. docs/targets.md lists its keys.
+//! Parses `target.toml`, the file that describes a target. targets/README.md lists its keys.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -10,7 +10,7 @@ use crate::scenario::candidates::Candidate;
 use crate::scenario::tool::{self, CandidateTool};
 use crate::scenario::{Error, Language, Scenario, files};
 
-/// The placeholders in an analyser's command, which docs/scenarios.md describes.
+/// The placeholders in an analyser's command, which scenarios/README.md describes.
 const FILE: [&str; 2] = ["{file}", "@@"];
 const FILES: &str = "{files}";
 const DIR: &str = "{dir}";

@@ -1,5 +1,5 @@
 //! A shortest-path search backwards from the fault. It finds how near each instruction comes to the
-//! fault, and what part it plays there. docs/causal.md lists the cost of each kind of step.
+//! fault, and what part it plays there. src/methods/README.md lists the cost of each kind of step.
 
 use crate::trace::graph::{Edge, Graph, Link, Node};
 use crate::trace::instructions::InstructionClass;

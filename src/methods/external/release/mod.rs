@@ -75,7 +75,7 @@ pub enum MethodFolder {
     Disk(PathBuf),
 }
 
-/// One entry of `releases.yml`. docs/external-methods.md describes its keys.
+/// One entry of `releases.yml`. methods/README.md describes its keys.
 pub struct Release {
     pub method_folder: MethodFolder,
     pub tag: String,

@@ -11,7 +11,7 @@ pub static WEIGHTS: LazyLock<Weights> =
     LazyLock::new(|| Weights::parse(include_str!("weights.toml")).expect("the weights are valid"));
 
 const HEADER: &str =
-    "# The weights of Causal's score, from `rcabench train fit`. See docs/causal.md.";
+    "# The weights of Causal's score, from `rcabench train fit`. See src/methods/README.md.";
 
 /// The numbers in the score and in the confidence.
 #[derive(Clone, Copy, Debug, PartialEq)]
