@@ -16,8 +16,8 @@ pub enum Verbosity {
     Warnings,
     /// Notes and progress bars are shown too.
     Progress,
-    /// Details of an analysis are shown too. They would confuse if several analyses ran at once.
-    Details,
+    /// An early answer is shown too. That would confuse if several analyses ran at once.
+    Preview,
 }
 
 /// A cancel flag, a list of warnings and a verbosity. Clones share the flag and the list.
@@ -97,7 +97,7 @@ impl Monitor {
 
     /// Shows an early answer while the work goes on.
     pub fn preview(&self, text: &str) {
-        if self.verbosity >= Verbosity::Details {
+        if self.verbosity >= Verbosity::Preview {
             terminal::show_preview(text);
         }
     }

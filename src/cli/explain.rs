@@ -52,7 +52,7 @@ pub struct ExplainArgs {
     /// The limit on the whole analysis [default: 60, or none with --execs]
     #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
     time: Option<Duration>,
-    /// Explore for this many runs; with --rng-seed and --jobs 1, the result repeats exactly
+    /// Explore for at most this many runs; with --rng-seed and --jobs 1, the result repeats exactly
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     execs: Option<u64>,
     /// The seed of every random choice [default: a fresh one, which the report names]
@@ -310,7 +310,7 @@ impl ExplainArgs {
         }
         let mut options = self.execution.options(self.execs);
         options.ranked_paths = ranked_paths;
-        options.monitor = options.monitor.with_verbosity(Verbosity::Details);
+        options.monitor = options.monitor.with_verbosity(Verbosity::Preview);
         Ok(ExplainJob {
             case,
             config,

@@ -41,7 +41,7 @@ pub enum CheckFormat {
 /// How much of a report its JSON has.
 #[derive(clap::Args)]
 pub struct JsonFlags {
-    /// Bound the JSON: only the lines of --top, and the first ten of any other long list
+    /// Bound the JSON to the lines that the text shows, and the first ten of any other long list
     #[arg(long)]
     brief: bool,
 }

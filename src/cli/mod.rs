@@ -134,6 +134,7 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     let Err(error) = dispatch(cli, methods) else {
         return ExitCode::SUCCESS;
     };
+    terminal::clear_preview();
     let status = exit_status(&error);
     console::note(&match status {
         console::INTERRUPTED => "interrupted".to_owned(),

@@ -26,7 +26,7 @@ pub struct TriageArgs {
     /// The limit on the whole job [default: 50, or none with --execs]
     #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
     time: Option<Duration>,
-    /// Explore for this many runs in each group
+    /// Explore for at most this many runs in each group
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     execs: Option<u64>,
     /// The seed of every random choice [default: a fresh one for each group]

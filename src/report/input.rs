@@ -73,7 +73,7 @@ pub(super) fn too_large(explanation: &Explanation) -> Option<String> {
     let size = explanation.seed.as_ref()?.bytes.len();
     (explanation.evidence.input.is_none() && size > InputEvidence::MAX_BYTES).then(|| {
         format!(
-            "The input has {size} bytes and is not shown: no failing one of at most {} KiB is known.",
+            "The input has {size} bytes and is not shown, as it is over {} KiB.",
             InputEvidence::MAX_BYTES >> 10
         )
     })

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::sheet::{parse_boolean, parse_whole_number};
+use super::sheet::parse_boolean;
 use super::{Error, Language, files};
 use crate::base::names::UnknownName;
-use crate::base::text::json;
+use crate::base::text::{json, parse_whole_number};
 use crate::console;
 
 pub const FILE: &str = "mark_setup.json";
@@ -59,8 +59,7 @@ impl MarkSetup {
             return Err(keys.error("language", &problem));
         }
         let rule = "must name the weakness, as in \"CWE-787\"";
-        let named =
-            |text: &str| cwe_number(text).or_else(|| parse_whole_number(text)?.try_into().ok());
+        let named = |text: &str| cwe_number(text).or_else(|| parse_whole_number(text));
         let from_folder = || (place.iter().rev()).find_map(|folder| cwe_number(folder.to_str()?));
         let cwe = keys.scalar("cwe", named, rule)?.or_else(from_folder);
         let cwe = cwe.ok_or_else(|| keys.error("cwe", rule))?;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::Error;
+use crate::base::text::parse_whole_number;
 pub use crate::base::text::table::CsvRow;
 use crate::base::text::table::{self, DELIMITERS};
 use crate::console;
@@ -70,14 +71,6 @@ pub fn row_error(path: &Path, row: &CsvRow, problem: &str) -> Error {
     Error::invalid(path, format!("line {line} (`{start:.60}`) {problem}"))
 }
 
-/// Parses a whole number, also as `12.0` or `1.2E+01`. `12.000` is refused as it may mean 12000.
-pub fn parse_whole_number(text: &str) -> Option<i64> {
-    let text = text.trim();
-    let is_whole =
-        |number: &f64| number.fract() == 0.0 && number.abs() < 1e15 && !text.ends_with(".000");
-    (text.parse().ok()).or_else(|| Some(text.parse().ok().filter(is_whole)? as i64))
-}
-
 pub fn parse_boolean(text: &str) -> Option<bool> {
     match (&*text.trim().to_lowercase(), parse_whole_number(text)) {
         ("true" | "yes" | "y", _) | (_, Some(1)) => Some(true),
@@ -109,15 +102,5 @@ mod tests {
         let refusal = parse("id,b\nx,\"y\nz,w\n").unwrap_err();
         let expected = "f: line 2 (`x`) opens a quote that is never closed";
         assert_eq!(refusal, expected);
-    }
-
-    #[test]
-    fn whole_numbers_may_be_spelt_as_a_spreadsheet_does() {
-        for text in ["12", " +12", "12.0", "1.2E+01"] {
-            assert_eq!(parse_whole_number(text), Some(12), "{text}");
-        }
-        for text in ["", "12.5", "12.000", "1,200", "NaN", "inf"] {
-            assert_eq!(parse_whole_number(text), None, "{text}");
-        }
     }
 }

@@ -402,3 +402,32 @@ fn the_text_leads_with_the_diagnosis_fits_on_a_page_and_ends_with_a_command_that
             .contains("Writes 1 byte at offset 4099")
     );
 }
+
+/// Walks down from each number of its input. A negative one never gets to 0.
+const WALKS: &str = "#include <stdio.h>
+static int walk(int n) {
+  volatile char room[200] = {n};
+  if (n == 0)
+    return 0;
+  return walk(n - 1) + room[0];
+}
+int main(void) {
+  int depth, sum = 0;
+  while (scanf(\"%d\", &depth) == 1)
+    sum += walk(depth);
+  return sum & 0;
+}
+";
+
+#[test]
+fn a_deep_recursion_that_ends_is_not_taken_for_the_runaway_one() {
+    let dir = TestDir::empty();
+    dir.compile("prog", WALKS, "-g");
+    for input in ["3 -1", "3 9000 -1"] {
+        dir.write("crash", input);
+        let line = "explain -i crash --execs 1 --format json -- ./prog";
+        let report = dir.succeeds(line).json();
+        let text = report["diagnosis"]["text"].as_str().unwrap();
+        assert!(text.contains("n is -"), "{input}: {text}");
+    }
+}

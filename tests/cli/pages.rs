@@ -261,6 +261,41 @@ fn the_page_says_whether_a_method_is_best() {
 }
 
 #[test]
+fn a_method_that_lost_to_a_rival_or_never_met_one_is_not_significantly_best() {
+    let page = |results: &[(&str, &str, &str)]| {
+        let dir = TestDir::empty();
+        for (method, target, rank) in results {
+            store(&dir, method, target, &[*rank; 8]);
+        }
+        dir.succeeds("report out --format html").stdout
+    };
+    let chain = page(&[
+        ("A", "x", "1"),
+        ("B", "x", "2"),
+        ("B", "y", "1"),
+        ("C", "y", "2"),
+    ]);
+    assert!(chain.contains("AFLcem+A is best, but not"), "{chain}");
+    assert!(
+        chain.contains("It shares no target with AFLcem+C."),
+        "{chain}"
+    );
+
+    let mut ring = vec![
+        ("A", "x", "2"),
+        ("B", "x", "1"),
+        ("B", "z", "2"),
+        ("C", "z", "1"),
+    ];
+    ring.extend([("A", "y", "1"), ("C", "y", "2"), ("D", "y", "3")]);
+    let ring = page(&ring);
+    assert!(
+        ring.contains("It ranks worse than AFLcem+B (p: &lt;0.001)."),
+        "{ring}"
+    );
+}
+
+#[test]
 fn a_triage_keeps_its_page_and_one_for_each_group() {
     let dir = triage::with_findings("", "AB");
     dir.write("found/<i>", "");

@@ -374,10 +374,18 @@ fn two_people_disagree_in_a_browser_and_then_agree() {
 fn a_withdrawn_verdict_stays_so_when_a_copy_is_merged() {
     let dir = results();
     let site = ReviewServer::start(&dir, "out");
-    site.answer(8, "reviewer=Ann&answer=yes");
+    site.answer(8, "reviewer=Ann&answer=yes&comment=long+thought");
     site.answer(9, "reviewer=Ann&answer=no");
     dir.write("out/FE/verdicts.json", &dir.read("out/verdicts.json"));
+    // A double click sends the form twice.
     site.answer(8, "reviewer=ann&answer=withdraw");
+    site.answer(8, "reviewer=ann&answer=withdraw");
+    let form = site.send("GET", &format!("{}&reviewer=ANN", site.finding(8)), "");
+    assert!(
+        form.body.contains(">long thought</textarea>"),
+        "{}",
+        form.body
+    );
     let confirmed = || review(&dir, "out")["methods"][0]["confirmed"].take();
     assert_eq!(confirmed(), 0);
     assert_eq!(

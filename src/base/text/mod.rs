@@ -6,7 +6,6 @@ pub mod table;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::str::FromStr;
 
 /// The limit for a file that people write by hand. docs/formats.md lists every limit.
 pub const HANDWRITTEN_MIB: u64 = 16;
@@ -55,11 +54,14 @@ pub fn decode(bytes: impl AsRef<[u8]>) -> String {
     }
 }
 
-/// Parses a whole number, also as a spreadsheet shows it: `10.0` or `10.00`. `1.000` is refused,
-/// since it may mean a thousand.
-pub fn parse_whole_number<T: FromStr>(value: &str) -> Option<T> {
-    let digits = value.strip_suffix(".0").or(value.strip_suffix(".00"));
-    digits.unwrap_or(value).parse().ok()
+/// Parses a whole number, also as a spreadsheet shows it: `12.0` or `1.2E+01`. `12.000` is refused,
+/// since it may mean twelve thousand.
+pub fn parse_whole_number<T: TryFrom<i128>>(text: &str) -> Option<T> {
+    let text = text.trim();
+    let is_whole =
+        |number: &f64| number.fract() == 0.0 && number.abs() < 1e15 && !text.ends_with(".000");
+    let number = (text.parse().ok()).or_else(|| Some(text.parse().ok().filter(is_whole)? as i128));
+    number?.try_into().ok()
 }
 
 /// Refuses a value that must be exact, such as a path, if `decode` could not read all of it.
@@ -99,6 +101,16 @@ pub fn inflect(number: &impl std::fmt::Display, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn whole_numbers_may_be_spelt_as_a_spreadsheet_does() {
+        for text in ["12", " +12", "12.0", "1.2E+01"] {
+            assert_eq!(parse_whole_number(text), Some(12), "{text}");
+        }
+        for text in ["", "12.5", "12.000", "1,200", "NaN", "inf", "-1"] {
+            assert_eq!(parse_whole_number::<u32>(text), None, "{text}");
+        }
+    }
 
     #[test]
     fn marks_and_line_ends_make_no_difference() {

@@ -185,10 +185,6 @@ pub fn pairs(comparison: &MethodComparison<'_>) -> Table {
     let title = format!("Pairs of methods ({})", comparison.metric.name());
     let note = "A12 above 0.5 favours A. The two-sided Mann-Whitney p pools all trials, \
                 uncorrected. Wins count targets.";
-    let p_value = |p: f64| match p < 0.001 {
-        true => "<0.001".to_owned(),
-        false => format!("{p:.3}"),
-    };
     ColumnBuilder::new(&comparison.pairs)
         .column("time", |pair| seconds(pair.time))
         .column("a", |pair| text(&pair.a))
@@ -301,4 +297,11 @@ pub fn agreement(scores: &ReviewScores) -> Table {
         .column("agreed", |pair| plain(pair.agreed))
         .column("kappa", |pair| optional(pair.kappa, decimal))
         .finish("Agreement of reviewers", note)
+}
+
+pub(super) fn p_value(p: f64) -> String {
+    match p < 0.001 {
+        true => "<0.001".to_owned(),
+        false => format!("{p:.3}"),
+    }
 }

@@ -1,5 +1,6 @@
 //! Says in a few sentences which method is best, and whether its lead is significant.
 
+use super::tables::p_value;
 use crate::bench::comparison::{MethodComparison, PairComparison};
 use crate::report::count;
 
@@ -32,21 +33,26 @@ pub fn describe(comparison: &MethodComparison<'_>, time: u64) -> Option<(String,
     if let level @ [_, _, ..] = &Vec::from_iter(level.map(|(_, other, _)| &*other.method))[..] {
         return Some((
             "No method is best.".to_owned(),
-            format!("{} are level.", list(level)),
+            format!("{} have the same mean A12.", list(level)),
         ));
     }
     let limit = SIGNIFICANCE_LEVEL / duels.len() as f64;
-    let close = duels
+    let with_p = |duel: &Duel<'_>| format!("{} (p: {})", duel.rival, p_value(duel.p));
+    let lost = Vec::from_iter(duels.iter().filter(|duel| duel.a12 < 0.5).map(with_p));
+    let is_close = |duel: &&Duel<'_>| duel.a12 >= 0.5 && duel.p >= limit;
+    let close = Vec::from_iter(duels.iter().filter(is_close).map(with_p));
+    let rivals = standings[1..]
         .iter()
-        .filter(|duel| duel.a12 <= 0.5 || duel.p >= limit);
-    let close = Vec::from_iter(close.map(|duel| format!("{} (p = {:.3})", duel.rival, duel.p)));
-    let (finding, doubt) = match close.len() {
-        0 => ("significantly so", String::new()),
-        _ => (
-            "not significantly so",
-            format!(" Its lead over {} may be chance.", list(&close)),
-        ),
-    };
+        .map(|(_, other, _)| other.method.clone());
+    let unmet = Vec::from_iter(rivals.filter(|rival| duels.iter().all(|duel| duel.rival != rival)));
+    let doubts = [
+        (lost, "It ranks worse than ", "."),
+        (close, "Its lead over ", " may be chance."),
+        (unmet, "It shares no target with ", "."),
+    ];
+    let doubts = doubts.iter().filter(|(names, ..)| !names.is_empty());
+    let doubt = doubts.map(|(names, start, end)| format!(" {start}{}{end}", list(names)));
+    let doubt = String::from_iter(doubt);
     let grounds = format!(
         "It ranks the cause first in {:.0}% of trials, and in the top 5 in {:.0}%.{doubt} The best \
          has the highest mean A12, and with {} a lead needs p < {limit:.3} in the Mann-Whitney test.",
@@ -54,11 +60,11 @@ pub fn describe(comparison: &MethodComparison<'_>, time: u64) -> Option<(String,
         100.0 * best.pooled.top5,
         count(duels.len(), "comparison"),
     );
-    let joint = if close.is_empty() { "and" } else { "but" };
-    Some((
-        format!("{} is best, {joint} {finding}.", best.method),
-        grounds,
-    ))
+    let finding = match doubt.is_empty() {
+        true => "and significantly so",
+        false => "but not significantly so",
+    };
+    Some((format!("{} is best, {finding}.", best.method), grounds))
 }
 
 fn duel<'a>(pair: &'a PairComparison, method: &str) -> Option<Duel<'a>> {

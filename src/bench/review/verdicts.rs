@@ -225,6 +225,23 @@ impl ReviewVerdicts {
             .find(|verdict| verdict.is_by(reviewer))
     }
 
+    /// Returns this reviewer's verdict, or else the resolution, if it has been taken back.
+    pub fn withdrawn(
+        &self,
+        reviewer: &str,
+        place: &FindingLocation,
+        is_resolution: bool,
+    ) -> Option<&ReviewVerdict> {
+        let mut all = self.by_place.get(place)?.iter();
+        all.find(|verdict| {
+            let is_meant = match is_resolution {
+                true => verdict.resolution,
+                false => verdict.is_by(reviewer),
+            };
+            verdict.is_withdrawn && is_meant
+        })
+    }
+
     pub fn resolution(&self, place: &FindingLocation) -> Option<&ReviewVerdict> {
         self.at_location(place).find(|verdict| verdict.resolution)
     }

@@ -15,6 +15,7 @@ use super::process::launch::{Launcher, sorted_union};
 use super::process::plain::PlainRun;
 use super::seed::confirm::{SeedProfile, confirm};
 use super::seed::file_usage::FileUsage;
+use super::seed::small_stack;
 use super::server::plan::LoadPlan;
 use super::server::snapshot_point::SnapshotPoint;
 use super::server::{Server, ServerSetup};
@@ -46,7 +47,10 @@ pub struct Subject {
     /// The cache of rewritten copies of the program, at most one for each set of probes.
     plans: Arc<Mutex<Vec<Arc<LoadPlan>>>>,
     /// A copy that was made ahead of its one use, and that the cache must not evict before then.
-    next_plan: Mutex<Option<Arc<LoadPlan>>>,
+    next_plan: Arc<Mutex<Option<Arc<LoadPlan>>>>,
+    /// The coverage counters of the seed's run, if that exhausts the stack.
+    overflow_counters: Option<Vec<u8>>,
+    is_small_stack_enough: OnceLock<bool>,
     trust: Arc<SnapshotTrust>,
     late_snapshot_point: OnceLock<Option<SnapshotPoint>>,
 }
@@ -76,11 +80,14 @@ impl Subject {
         }
         thread::scope(|scope| {
             let rewriting = scope.spawn(|| LoadPlan::new(&program, probes, false));
-            let mut subject = subject.confirm()?;
+            let subject = subject.confirm()?;
             let plan = rewriting
                 .join()
                 .unwrap_or_else(|panic| resume_unwind(panic))?;
-            subject.next_plan = Mutex::new(Some(plan.into()));
+            // A hang needs a copy that counts rounds.
+            if subject.launcher.watch.hang_after.is_none() {
+                *lock(&subject.next_plan) = Some(plan.into());
+            }
             Ok(subject)
         })
     }
@@ -94,7 +101,7 @@ impl Subject {
             return Ok(self);
         };
         let kept = covered_functions_and_callees(&self.program, &coverage);
-        self.plans = Arc::default();
+        (self.plans, self.overflow_counters) = (Arc::default(), None);
         self.program = Arc::try_unwrap(self.program)
             .map_or_else(|shared| shared, |whole| whole.restricted_to(&kept).into());
         Ok(self)
@@ -138,6 +145,7 @@ impl Subject {
         let (launcher, program) = (self.launcher.clone(), self.program.clone());
         Self {
             plans: self.plans.clone(),
+            next_plan: self.next_plan.clone(),
             ..Self::unconfirmed(launcher, program, seed, self.trust.clone())
         }
     }
@@ -153,7 +161,9 @@ impl Subject {
             generous_timeout: MIN_GENEROUS_TIMEOUT,
             unwind_depth: MAX_FRAMES,
             plans: Arc::default(),
-            next_plan: Mutex::default(),
+            next_plan: Arc::default(),
+            overflow_counters: None,
+            is_small_stack_enough: OnceLock::new(),
             trust,
             late_snapshot_point: OnceLock::new(),
             launcher,
@@ -189,22 +199,19 @@ impl Subject {
         }
     }
 
-    /// Returns a copy on which the seed exhausts a small stack in the same way as it does the usual
-    /// one, and so much sooner. It is for the seed alone: another input may need the usual stack.
-    pub fn with_small_stack(&self) -> Option<Self> {
-        /// A recursion of fewer frames would be too short to show its cycle.
-        const MIN_FRAMES: usize = 100;
-        self.crash.is_stack_overflow().then_some(())?;
-        let mut small = self.confirmed_copy();
-        small.launcher_mut().has_small_stack = true;
-        let mut server = small.start_fork_server(&Probes::Coverage).ok()?;
-        let outcome = server
-            .run(&self.seed, self.generous_timeout())
-            .ok()?
-            .into_outcome();
-        drop(server);
-        let crash = outcome.crash()?;
-        (crash.same_failure(&self.crash) && crash.stack.len() >= MIN_FRAMES).then_some(small)
+    /// Returns a copy on which the seed exhausts a small stack by the same recursion as it does the
+    /// usual one, and so much sooner. It is for the seed alone: another input may need more stack.
+    pub fn with_small_stack(&self, deadline: Option<Instant>) -> Option<Self> {
+        let counters = self.overflow_counters.as_ref()?;
+        let is_enough = || small_stack::is_enough(self, counters, deadline);
+        (*self.is_small_stack_enough.get_or_init(is_enough))
+            .then(|| self.with_stack_limit(small_stack::SMALL_STACK))
+    }
+
+    pub(super) fn with_stack_limit(&self, bytes: u64) -> Self {
+        let mut copy = self.confirmed_copy();
+        copy.launcher_mut().stack_limit = Some(bytes);
+        copy
     }
 
     pub(super) fn confirm(mut self) -> Result<Self, Error> {
@@ -225,6 +232,9 @@ impl Subject {
         self.generous_timeout = MIN_GENEROUS_TIMEOUT.max(confirmed.generous_timeout);
         (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
         self.seed_profile = confirmed.seed_profile;
+        if self.crash.is_stack_overflow() {
+            self.overflow_counters.clone_from(&confirmed.coverage);
+        }
         if self.crash.kind.is_placed_at_allocation() {
             self.compare_frames(Crash::WITH_ALLOCATOR_WRAPPERS);
         }

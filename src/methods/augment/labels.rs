@@ -24,7 +24,8 @@ const RANDOM_LAYOUTS: usize = 6;
 const FIRST_SAMPLE: usize = 64;
 /// A repeatable exploration checks this many inputs in all, unless a label is wrong.
 const REPEATABLE_SAMPLE: usize = 2000;
-/// Otherwise, checking goes on after the exploration for [`Doubt::share`] of this time.
+/// Otherwise, checking goes on after the exploration for [`Doubt::share`] of this time. Once a label
+/// is wrong, every unchecked input is lost, so a longer exploration's own time counts instead.
 const FINAL_CHECK_BASE_TIME: Duration = Duration::from_secs(10);
 
 /// How much reason there is to doubt the labels.
@@ -126,6 +127,11 @@ impl<'a> LabelCheck<'a> {
         let has_time = |state: &CheckState| match state.doubt {
             doubt if self.subject.options().repeatable => {
                 doubt == Doubt::Proven || state.checked.len() < REPEATABLE_SAMPLE
+            }
+            Doubt::Proven
+                if start.elapsed() < (start - self.started).mul_f64(state.doubt.share()) =>
+            {
+                true
             }
             doubt => start.elapsed() < FINAL_CHECK_BASE_TIME.mul_f64(doubt.share()),
         };

@@ -14,7 +14,7 @@ use crate::base::{disk, stored, text};
 use crate::console;
 use crate::engine::exec;
 use crate::scenario::candidates::{self, Candidate, split_index};
-use crate::scenario::sheet::{CsvRow, Sheet, parse_whole_number, row_error};
+use crate::scenario::sheet::{CsvRow, Sheet, row_error};
 use crate::scenario::{Error, Language, Scenario, files, setup, tool};
 
 pub const NAME: &str = "codeql";
@@ -73,7 +73,7 @@ pub fn is_done(scenario: &Scenario, candidates: &[Candidate]) -> Result<bool, Er
 pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<AnalyserFinding>>, Error> {
     const NO_ROW: &str = "is no row of CodeQL's CSV, which has a name in its first column, a path in its fifth and a line in its sixth";
     fn fields(row: &CsvRow) -> Option<(&str, &str, u32)> {
-        let line = parse_whole_number(row.cell(5)?)?.try_into().ok()?;
+        let line = text::parse_whole_number(row.cell(5)?)?;
         Some((row.cell(0)?, row.cell(4)?, line))
     }
     let sheet = Sheet::parse(path, &files::read_lossy(path)?, |row| fields(row).is_some())?;

@@ -7,8 +7,9 @@ use std::path::Path;
 use super::wording::{
     is_listed, mentions, remark_may_mean_safe, says_vulnerable, title_may_mean_safe, words,
 };
+use crate::base::text::parse_whole_number;
 use crate::scenario::candidates::split_index;
-use crate::scenario::sheet::{CsvRow, Sheet, parse_boolean, parse_whole_number, row_error};
+use crate::scenario::sheet::{CsvRow, Sheet, parse_boolean, row_error};
 use crate::scenario::{Error, files};
 
 /// Words that head a column of names or numbers, whose cells are never verdicts.
@@ -85,7 +86,7 @@ fn may_mean_a_candidate(row: &CsvRow) -> bool {
         let after = after.trim_start_matches([' ', '_', '-']);
         after.starts_with(|c: char| c.is_ascii_digit())
     };
-    row.cells.iter().any(is_misspelt) || row.cell(0).and_then(parse_whole_number).is_some()
+    row.cells.iter().any(is_misspelt) || row.cell(0).and_then(parse_whole_number::<i64>).is_some()
 }
 
 /// A column that says of each file whether it is vulnerable.
@@ -206,7 +207,7 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
             };
             // A number to the left of the file is a row number, so 0 there does not mean false.
             let is_false = parse_boolean(&rest) == Some(false)
-                && (Some(index) >= file || parse_whole_number(&rest).is_none());
+                && (Some(index) >= file || parse_whole_number::<i64>(&rest).is_none());
             let may_mean_safe =
                 says_vulnerable(&rest) == Some(false) || remark_may_mean_safe(&rest);
             if is_false || (may_mean_safe && !naming_columns.contains(&index)) {

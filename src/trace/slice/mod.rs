@@ -102,7 +102,7 @@ impl Trace {
         } else {
             USUAL_SETTINGS
         };
-        let small = subject.with_small_stack();
+        let small = subject.with_small_stack(deadline);
         let traced = small.as_ref().unwrap_or(subject);
         let recording = Recording::with_new_executor(traced, subject.seed(), settings, deadline)?;
         match &recording.outcome {

@@ -62,7 +62,8 @@ pub fn parse(
             saved,
             is_withdrawn: true,
             ..earlier
-                .ok_or((409, "the answer is withdrawn already".to_owned()))?
+                .or(known.withdrawn(reviewer, place, resolution))
+                .ok_or((409, "there is no answer to withdraw".to_owned()))?
                 .clone()
         },
         None => return Err((400, "answer yes, no or unsure".to_owned())),

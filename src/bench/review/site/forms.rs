@@ -7,9 +7,7 @@ use maud::{Markup, html};
 
 use super::answers::{MAX_COMMENT_CHARS, MAX_NAME_CHARS, WITHDRAW, is_resolver};
 use super::pages::PageRenderer;
-use crate::bench::review::{
-    FindingLocation, ReviewAnswer, ReviewState, ReviewVerdict, normalize_name,
-};
+use crate::bench::review::{FindingLocation, ReviewAnswer, ReviewState, ReviewVerdict};
 use crate::report::count;
 
 impl PageRenderer<'_> {
@@ -70,8 +68,9 @@ impl PageRenderer<'_> {
             true => ("resolution", self.verdicts.resolution(place)),
             false => ("verdict", self.verdicts.by_reviewer(self.reviewer, place)),
         };
-        let own =
-            given.filter(|given| normalize_name(&given.reviewer) == normalize_name(self.reviewer));
+        let is_own = |verdict: &&ReviewVerdict| self.is_own(verdict);
+        let own = given.filter(is_own);
+        let withdrawn = self.verdicts.withdrawn(self.reviewer, place, is_resolution);
         html! {
             form id=(id) method="post" action=(self.finding_link(place)) {
                 input type="hidden" name="resolution" value=(is_resolution);
@@ -79,7 +78,7 @@ impl PageRenderer<'_> {
                 button disabled hidden {}
                 textarea name="comment" rows="3" maxlength=(MAX_COMMENT_CHARS)
                     placeholder="Comment" aria-label="Comment" {
-                    @if let Some(own) = own { (own.comment) }
+                    @if let Some(own) = own.or(withdrawn.filter(is_own)) { (own.comment) }
                 }
                 @if let Some(earlier) = given.filter(|_| is_resolution) {
                     label.warning {

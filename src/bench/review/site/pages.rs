@@ -9,6 +9,7 @@ use super::{ReviewSite, TargetReview};
 use crate::bench::report::{accuracy, agreement};
 use crate::bench::review::{
     FindingLocation, ReviewFinding, ReviewScores, ReviewState, ReviewVerdict, ReviewVerdicts,
+    normalize_name,
 };
 use crate::program::shorten_name;
 use crate::report::count;
@@ -171,6 +172,7 @@ impl PageRenderer<'_> {
             true => self.needs_settling(&finding.place),
             false => self.is_pending(&finding.place),
         };
+        let is_withdrawn = (self.verdicts.withdrawn(self.reviewer, place, is_resolution)).is_some();
         let (earlier, later) = (&target.findings[..index], &target.findings[index + 1..]);
         html! {
             div.card.receipt role="status" {
@@ -180,7 +182,8 @@ impl PageRenderer<'_> {
                             "Saved: " b { (verdict.reviewer) } "'s " (noun) " on " (finding_name(place))
                             " is " (answer_badge(verdict.answer))
                         }
-                        None => { "The " (noun) " on " (finding_name(place)) " is withdrawn." }
+                        None if is_withdrawn => { "The " (noun) " on " (finding_name(place)) " is withdrawn." }
+                        None => { "You have no " (noun) " on " (finding_name(place)) "." }
                     }
                 }
                 @match later.iter().chain(earlier).find(is_pending) {
@@ -214,10 +217,14 @@ impl PageRenderer<'_> {
         ) && self.verdicts.resolution(place).is_none()
     }
 
+    pub fn is_own(&self, verdict: &ReviewVerdict) -> bool {
+        normalize_name(&verdict.reviewer) == normalize_name(self.reviewer)
+    }
+
     /// Returns whether the reviewer has had a say. Before that, the others' answers would sway the
     /// reviewer and inflate the agreement.
     pub fn may_see_answers(&self, place: &FindingLocation) -> bool {
-        let is_own = |verdict: &ReviewVerdict| verdict.reviewer == self.reviewer;
+        let is_own = |verdict: &ReviewVerdict| self.is_own(verdict);
         is_resolver(self.reviewer)
             || self.own_verdict(place).is_some()
             || self.verdicts.resolution(place).is_some_and(is_own)

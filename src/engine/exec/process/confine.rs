@@ -24,7 +24,6 @@ use crate::engine::exec::{Error, Options};
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The stack limit, in bytes, that a program gets if the user's stack is unlimited.
 pub const USUAL_STACK: u64 = 8 << 20;
-const SMALL_STACK: u64 = 1 << 20;
 /// The limit on descriptors is raised to this, since the runtime uses numbers in the hundreds.
 const MIN_FD_LIMIT: u64 = 1024;
 
@@ -48,7 +47,7 @@ pub struct ChildSetup {
     pub random_addresses: bool,
     /// Whether the stack stays unlimited if the user has it so.
     pub keeps_stack_limit: bool,
-    pub has_small_stack: bool,
+    pub stack_limit: Option<u64>,
 }
 
 impl From<Cleanup> for ChildSetup {
@@ -176,8 +175,8 @@ fn prepare_child(parent: Pid) -> io::Result<()> {
 fn fix_address_space(setup: &ChildSetup) -> nix::Result<()> {
     // Set only the soft limit, so that a program that needs a deep stack can still raise it.
     let (soft, hard) = getrlimit(Resource::RLIMIT_STACK)?;
-    if setup.has_small_stack {
-        setrlimit(Resource::RLIMIT_STACK, soft.min(SMALL_STACK), hard)?;
+    if let Some(limit) = setup.stack_limit {
+        setrlimit(Resource::RLIMIT_STACK, soft.min(limit), hard)?;
     } else if soft == libc::RLIM_INFINITY && !setup.keeps_stack_limit {
         setrlimit(Resource::RLIMIT_STACK, USUAL_STACK, hard)?;
     }

@@ -42,8 +42,8 @@ pub struct Launcher {
     pub random_addresses: bool,
     /// Whether the stack stays unlimited if the user has it so.
     pub keeps_stack_limit: bool,
-    /// Whether the stack is cut to 1 MiB, so that a runaway recursion ends sooner.
-    pub has_small_stack: bool,
+    /// The bytes to which the stack is cut, so that a runaway recursion ends sooner.
+    pub stack_limit: Option<u64>,
     /// Whether the server starts before `main`, and not at the first use of the input.
     pub serves_before_main: bool,
     /// Whether the program loads an unwinder other than libgcc's.
@@ -107,7 +107,7 @@ impl Launcher {
             stops_panics: true,
             random_addresses: false,
             keeps_stack_limit: false,
-            has_small_stack: false,
+            stack_limit: None,
             serves_before_main: false,
             has_other_unwinder: false,
             used_entries: Vec::new(),
@@ -272,7 +272,7 @@ impl Launcher {
     ) -> Result<Child, Error> {
         setup.random_addresses = self.random_addresses;
         setup.keeps_stack_limit = self.keeps_stack_limit;
-        setup.has_small_stack = self.has_small_stack;
+        setup.stack_limit = self.stack_limit;
         let is_traced = setup.cleanup == Cleanup::Tracer;
         confine(&mut command, scratch.path(), &self.options, setup)?;
         let (started, program) = (command.spawn(), self.program.display());

@@ -15,3 +15,4 @@ mod other_failure;
 mod rebuilt;
 pub mod reproduce;
 pub mod requirements;
+pub mod small_stack;

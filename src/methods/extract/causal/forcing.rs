@@ -34,7 +34,7 @@ pub fn force(
     if planned.is_empty() || replay.is_late() || replay.subject.seed_profile().is_nondeterministic {
         return Ok(Vec::new());
     }
-    let small = replay.subject.with_small_stack();
+    let small = replay.subject.with_small_stack(replay.deadline());
     let subject = small.as_ref().unwrap_or(replay.subject);
     let addresses = BTreeSet::from_iter(planned.iter().map(|(_, at, _)| at.address));
     let switches = Arc::new(Switches(Vec::from_iter(addresses)));
@@ -44,7 +44,8 @@ pub fn force(
     };
     let pool = Pool::without_progress(&planned, deadline);
     let work = |_| force_share(subject, &switches, &pool, deadline);
-    let shares: Vec<_> = Result::from_iter(run_workers(subject.options().jobs, work))?;
+    let workers = subject.options().jobs.min(planned.len());
+    let shares: Vec<_> = Result::from_iter(run_workers(workers, work))?;
     let in_order = BTreeMap::from_iter(shares.into_iter().flatten());
     Ok(Vec::from_iter(
         in_order

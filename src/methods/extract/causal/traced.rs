@@ -37,14 +37,14 @@ pub struct TracedLine {
 }
 
 impl<'a> TracedCrash<'a> {
-    /// Takes the seed's analysis from `cache`, or else traces the seed within `deadline`.
+    /// Takes the seed's analysis from `handover`, or else traces the seed within `deadline`.
     pub fn open(
         subject: &'a Subject,
-        cache: Option<&Handover>,
+        handover: Option<&Handover>,
         deadline: Option<Instant>,
     ) -> Result<Self, SliceError> {
-        let cached = cache.and_then(Handover::take_analysis);
-        let analysis = cached.unwrap_or_else(|| SeedAnalysis::new(subject, deadline))?;
+        let made = handover.and_then(Handover::take_analysis);
+        let analysis = made.unwrap_or_else(|| SeedAnalysis::new(subject, deadline))?;
         let slice = &analysis.slice;
         let mut lines = group_by_line(subject, &slice.instructions);
         lines.retain(|line| subject.options().ranked_paths.keeps(&line.source.file));

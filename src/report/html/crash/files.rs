@@ -98,6 +98,7 @@ impl<'a> PageSources<'a> {
                 && self.code[file].has_line(line)
         };
         let files = Vec::from_iter(self.code.keys().copied().filter(is_named));
+        let about = about.filter(|about| about.line == line);
         let is_subject = |file: &&str| about.is_some_and(|about| *about.file == **file);
         match files[..] {
             [only] => Some(only),
@@ -173,6 +174,7 @@ mod tests {
         let render = |sentence, about| files.prose(sentence, about).into_string();
         let unlinked = "x.c:1, ba b.c:1, a b.c:3, a b.c: 1";
         assert_eq!(render(unlinked, None), unlinked);
+        assert_eq!(render("x.c:2", Some(&lines[2])), "x.c:2");
         assert_eq!(
             render("`a b.c:1` at a b.c:2, from x.c:1.", Some(&lines[2])),
             "<code>a b.c:1</code> at <a class=\"line\" href=\"#file1-line2\">a b.c:2</a>, from \

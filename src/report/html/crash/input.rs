@@ -39,7 +39,12 @@ pub fn inputs(explanation: &Explanation, prefix: &str) -> Option<Markup> {
         },
     };
     Some(html! {
-        div.card { div.columns { (shown) } }
+        div.card {
+            div.columns { (shown) }
+            @if explanation.evidence.input.as_ref().is_some_and(|input| input.smallest_crashing != seed.bytes) {
+                p.note { "The diagnosis counts offsets in the input that was given, of " (count(seed.bytes.len(), "byte")) "." }
+            }
+        }
     })
 }
 
@@ -70,8 +75,8 @@ fn compared(evidence: &InputEvidence, file_name: impl Fn(&str) -> String) -> Mar
                 @if nearly_all_matter(evidence) {
                     "Flipping bits stopped the failure nearly everywhere."
                 } @else if !marks.tested.is_empty() {
-                    "Underlined: where flipping bits stopped the failure. Two flips were tried in \
-                     each place, and other changes may act otherwise."
+                    "Underlined: where one of two bit flips stopped the failure. Other changes may \
+                     act otherwise, and a long input is flipped several bytes at a time."
                 }
             }
         }
