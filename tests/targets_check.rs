@@ -145,6 +145,6 @@ fn every_bundled_target_passes() {
     list.par_lines().for_each(|line| {
         let printed = target(&["check", line.split(' ').next().unwrap()]);
         assert!(!printed.contains("warning"), "{printed}");
-        assert_says(&printed, "seed default no longer crashes");
+        assert_says(&printed, "with the repair, seed default no longer ");
     });
 }

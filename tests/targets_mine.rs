@@ -160,10 +160,12 @@ fn crashes_become_targets_and_every_other_commit_is_accounted_for() {
         "Crashes confirmed, as targets in targets: 2",
         &format!("calc_{division}  FPE at handle.c:9"),
         &format!("calc_{header}  the fix changes the macro FITS"),
-        &format!("{wrong}  wrong result   Mend w5"),
-        &format!("{own_assertion}  wrong result "),
-        &format!("{leak}  leak "),
-        &format!("{hang}  hang "),
+        "Other failures confirmed, as targets too: 2",
+        &format!("calc_{leak}  memory-leak at handle.c:16"),
+        &format!("calc_{hang}  hang at handle.c:18"),
+        "Wrong results, which need --fail-if to become targets",
+        &format!("  {wrong}  Mend w5"),
+        &format!("  {own_assertion}  Mend assert1"),
         "Rejected: 6",
         "1  changes no code outside tests",
         "1  changes more than three source files, or more lines",
@@ -178,14 +180,14 @@ fn crashes_become_targets_and_every_other_commit_is_accounted_for() {
     assert_eq!(status(), before);
     assert_eq!(project.accepted_lines(&division), r#"["handle.c:8"]"#);
     assert_eq!(project.accepted_lines(&header), r#"["handle.c:11"]"#);
-    let kept = format!("targets/mining/calc/inputs/calc_{hang}.txt");
-    assert_eq!(project.read(&kept), "h1\n");
+    let kept = format!("targets/mining/calc/inputs/calc_{wrong}.txt");
+    assert_eq!(project.read(&kept), "w5\n");
 
-    // Only the two confirmed builds stay, without the secret, and they share their unchanged files.
+    // Only the four confirmed builds stay, without the secret, and they share their unchanged files.
     let builds = fs::read_dir(project.0.path("my cache/builds")).unwrap();
     let builds = builds.map(|entry| entry.unwrap().path().join("source"));
     let builds = Vec::from_iter(builds.filter(|source| source.is_dir()));
-    let [first, second] = &builds[..] else {
+    let [first, second, _, _] = &builds[..] else {
         panic!("{builds:?}");
     };
     let inode = |source: &std::path::Path| source.join("main.c").metadata().unwrap().ino();
@@ -377,7 +379,7 @@ fn like_fixes_in_two_places_are_two_bugs_and_a_proved_failure_is_never_lost() {
     let seed = project.read(&format!("targets/calc_{}/seeds/default", fixes[0]));
     assert_eq!(seed, "d0\n");
     let mistyped = project.mine(&["--build", "false"]).out;
-    assert_says(&mistyped, &format!("{wrong}  wrong result"));
+    assert_says(&mistyped, &format!("  {wrong}  Mend w5"));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A data race that ThreadSanitizer has reported, in terms of the program.
 
 use super::{Crash, FailureKind, ReportedRace};
-use crate::program::{Address, Program, SourceLine};
+use crate::program::{Address, Program, SourceLine, demangle};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Race {
@@ -72,7 +72,7 @@ fn name_global(program: &Program, address: Address) -> Option<String> {
     let (start, symbol) = variables
         .filter(|(start, _)| **start <= address.offset)
         .max()?;
-    let name = addr2line::demangle_auto(symbol.into(), None);
+    let name = demangle(symbol, None);
     Some(match address.offset - start {
         0 => format!("the global variable `{name}`"),
         offset => format!("offset {offset} of the global variable `{name}`"),

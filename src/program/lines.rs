@@ -1,5 +1,6 @@
 //! Maps addresses to source lines through DWARF, with the frames of inlined calls.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
@@ -121,7 +122,7 @@ impl LineTable {
             let mangled =
                 mangled.unwrap_or_else(|| elf.function_containing(address).unwrap_or("?").into());
             let language = function.and_then(|name| name.language);
-            let demangle = || Arc::from(demangle_auto((&*mangled).into(), language));
+            let demangle = || Arc::from(demangle(&mangled, language));
             lines.push(SourceLine {
                 file: intern(&mut self.files, file, || remap(file, &self.source_map)),
                 line: line.unwrap_or(0),
@@ -159,6 +160,15 @@ fn normalise(file: &Path) -> PathBuf {
         }
     }
     path
+}
+
+/// Returns a symbol as the source spells it. Only a mangled one goes to the demangler, which would
+/// take a plain name such as `f` for the code of a type.
+pub fn demangle(symbol: &str, language: Option<gimli::DwLang>) -> Cow<'_, str> {
+    match symbol.starts_with("_Z") || symbol.starts_with("_R") {
+        true => demangle_auto(symbol.into(), language),
+        false => symbol.into(),
+    }
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ use endings::EndingTable;
 pub use fingerprint::Fingerprints;
 pub use handlers::HandlerStyle;
 pub use instruction::{Operands, is_high_byte, width};
-pub use lines::SourceLine;
+pub use lines::{SourceLine, demangle};
 pub use merges::MergedSite;
 pub use module::Module;
 pub use names::{

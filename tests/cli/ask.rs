@@ -375,3 +375,13 @@ fn a_name_means_what_it_does_in_its_scope() {
         .filter_map(|row| row["failing"].as_str());
     assert_eq!(Vec::from_iter(values), ["3", "8", "99", "7", "1337", "111"]);
 }
+
+#[test]
+fn a_global_is_found_though_its_name_is_the_code_of_a_type_and_its_address_is_never_taken() {
+    let dir = TestDir::empty();
+    let source = "int g = 5;\nint main(void) {\ng += 2;\nreturn *(volatile int *)0;\n}\n";
+    dir.compile("prog", source, "-g -fPIE -pie");
+    dir.succeeds("explain --out run -- ./prog");
+    let answer = dir.succeeds("ask run values prog.c:4 g -- ./prog").stdout;
+    assert!(answer.contains("g = 7"), "{answer}");
+}

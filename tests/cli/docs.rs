@@ -152,8 +152,9 @@ fn run_page(page: &Path) -> Vec<String> {
                 !["", "..."].contains(&line.trim())
                     && !printed.lines().any(|printed| is_shown_as(printed, line))
             };
+            let is_silent = shown.is_empty();
             let missing = Vec::from_iter(shown.into_iter().filter(is_missing));
-            if !missing.is_empty() || errors.contains("error:") {
+            if !missing.is_empty() || is_silent && errors.contains("error:") {
                 let page = page.display();
                 complaints.push(format!(
                     "{page}: {command}\nlacks {missing:#?}\n{printed}{errors}"

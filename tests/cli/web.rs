@@ -112,6 +112,10 @@ impl Browser {
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
+        // The driver itself would leave the element under the bar that sticks to the top.
+        self.evaluate(&format!(
+            "document.querySelector({selector:?}).scrollIntoView({{block: 'center'}})"
+        ));
         self.call(&(self.element(selector) + "/click"), json!({}));
     }
 

@@ -8,7 +8,7 @@ use iced_x86::{Mnemonic, Register};
 use super::lineage::Birth;
 use super::{Event, Examiner, Fact, Role, Share};
 use crate::base::text::count;
-use crate::program::shorten_name;
+use crate::program::{demangle, shorten_name};
 use crate::trace::Node;
 
 const MAX_RANGES_SHOWN: usize = 3;
@@ -160,7 +160,7 @@ impl Examiner<'_> {
             .callee(self.trace.address(call))
             .unwrap_or_default();
         let name = self.trace.library_callee(call).unwrap_or_default();
-        match addr2line::demangle_auto(symbol.into(), None) {
+        match demangle(symbol, None) {
             demangled if demangled != symbol && symbol.ends_with(name) => {
                 shorten_name(&demangled).to_string()
             }

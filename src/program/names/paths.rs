@@ -8,7 +8,7 @@ use super::in_scope::{Scalar, VariableStorage, scalars_of, static_piece, visible
 use super::query::NameQuery;
 use super::types::{Member, Type, members};
 use super::value_kind::ValueKind;
-use crate::program::{Address, Program};
+use crate::program::{Address, Program, demangle};
 
 const SYNTAX: &str = "an expression is a variable with any of . -> [] after it, and * before it";
 const ANONYMOUS: &str = "(anonymous namespace)::";
@@ -143,7 +143,7 @@ fn find_global(query: &NameQuery, address: Address, name: &str) -> Option<(Piece
             return Some(0);
         };
         let symbol = symbol.split(".lto_priv").next()?;
-        let qualified = addr2line::demangle_auto(symbol.into(), None).replace(ANONYMOUS, "");
+        let qualified = demangle(symbol, None).replace(ANONYMOUS, "");
         let scope = qualified.strip_suffix(name.trim_start_matches("::"))?;
         (scope.is_empty() || scope.ends_with("::") && function.starts_with(scope))
             .then_some(scope.len())

@@ -73,13 +73,27 @@ impl<'a> ValueRecorder<'a> {
         self.current = (node, address);
         if operation.recorded == Recorded::Address {
             self.log.addresses.set(node, address);
+            self.learn_load_bias(operation, address);
         }
         self.input.executed(node, operation, facts, address);
+    }
+
+    /// Takes the run-time `address` of a memory operand, whose link-time one is known if it is
+    /// relative to the instruction.
+    fn learn_load_bias(&mut self, operation: &Operation, address: u64) {
+        let instruction = &operation.instruction;
+        if instruction.is_ip_rel_memory_operand() {
+            let bias = address.wrapping_sub(instruction.ip_rel_memory_address());
+            self.log.load_biases[operation.address.module as usize] = Some(bias);
+        }
     }
 
     /// Takes the outputs of the latest operation.
     pub fn produced(&mut self, operation: &Operation, outputs: &[u64]) {
         let (node, address) = self.current;
+        if operation.instruction.code() == Code::Lea_r64_m {
+            self.learn_load_bias(operation, outputs[0]);
+        }
         let layout = &self.log.layouts[operation.id as usize];
         self.log.values.set(node, outputs[0]);
         if let ([_, _, ..], &[_, a, b, c]) = (&layout.outputs[..], outputs) {
@@ -94,11 +108,6 @@ impl<'a> ValueRecorder<'a> {
             }
         }
         let instruction = &operation.instruction;
-        // A rip-relative `lea` gives a run-time address whose link-time address is known.
-        if instruction.code() == Code::Lea_r64_m && instruction.is_ip_rel_memory_operand() {
-            let bias = outputs[0].wrapping_sub(instruction.ip_rel_memory_address());
-            self.log.load_biases[operation.address.module as usize] = Some(bias);
-        }
         if layout.copies_memory {
             let loaded = &outputs[0].to_le_bytes()[..layout.shown.min(8) as usize];
             self.input.verify(node, loaded);
