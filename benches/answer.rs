@@ -2,7 +2,6 @@
 
 mod common;
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -14,9 +13,6 @@ use common::{median, number, print_heading, print_row, process};
 /// Time to the answer, by stage
 #[derive(Parser)]
 struct Args {
-    /// Measure the targets in this folder, in the place of the bundled ones
-    #[arg(long)]
-    targets_dir: Option<PathBuf>,
     /// Measure only every Nth target
     #[arg(long, default_value_t = 1)]
     every: usize,
@@ -44,19 +40,12 @@ struct Measurement {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let mut ids = args.targets.or_all()?;
-    if let Some(folder) = &args.targets_dir {
-        let mut listing = common::rcabench("target list --targets-dir");
-        let listing = process::run(listing.arg(folder))?.stdout;
-        let listed = listing.lines().filter_map(|line| line.split(' ').next());
-        let own = listed.filter(|id| folder.join(id).is_dir());
-        ids = args.targets.or(&Vec::from_iter(own));
-    }
+    let ids = args.targets.or_all()?;
     common::print_machine()?;
     print_heading("Each target", &["target", "seconds", "rank"]);
     let mut all = Vec::new();
     for id in ids.iter().step_by(args.every.max(1)) {
-        let measured = measure(&args, id)?;
+        let measured = measure(id)?;
         let rank = measured
             .rank
             .map_or("miss".to_owned(), |rank| rank.to_string());
@@ -85,16 +74,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn measure(args: &Args, id: &str) -> Result<Measurement> {
-    let run = |words: String| {
-        let mut command = common::rcabench(&words);
-        command.args(
-            args.targets_dir
-                .iter()
-                .flat_map(|folder| ["--targets-dir".as_ref(), folder.as_os_str()]),
-        );
-        process::run(&mut command)
-    };
+fn measure(id: &str) -> Result<Measurement> {
+    let run = |words: String| process::run(&mut common::rcabench(&words));
     run(format!("target build {id}"))?;
     let start = Instant::now();
     let finished = run(format!("explain --target {id} --rng-seed 1 --format json"))?;

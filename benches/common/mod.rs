@@ -42,17 +42,26 @@ impl Targets {
         }
     }
 
-    /// Returns the targets that were named, or else every bundled one.
+    /// Returns the targets that were named, or else all of `TARGETS_DIR` or all bundled ones.
     pub fn or_all(&self) -> Result<Vec<String>> {
         let listing = process::run(&mut rcabench("target list"))?.stdout;
         let all = listing.lines().filter_map(|line| line.split(' ').next());
-        Ok(self.or(&all.collect::<Vec<_>>()))
+        let is_wanted = |id: &&str| own_targets().is_none_or(|folder| folder.join(id).is_dir());
+        Ok(self.or(&Vec::from_iter(all.filter(is_wanted))))
     }
+}
+
+/// Returns the folder of further targets that the variable `TARGETS_DIR` names.
+fn own_targets() -> Option<PathBuf> {
+    std::env::var_os("TARGETS_DIR").map(PathBuf::from)
 }
 
 /// Returns a command that runs rcabench with `words`, which are split at spaces.
 pub fn rcabench(words: &str) -> Command {
     let mut command = Command::new(RCABENCH);
+    if let Some(folder) = own_targets() {
+        command.arg("--targets-dir").arg(folder);
+    }
     command.args(words.split_whitespace());
     command
 }

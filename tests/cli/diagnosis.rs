@@ -165,7 +165,7 @@ fn check(dir: &TestDir, (input, kind, phrases): Case) -> Value {
         .unwrap();
     let printed = String::from_utf8(plain.stdout).unwrap();
     let report = dir
-        .succeeds(&format!("{EXPLAIN} --format json -- ./prog @@"))
+        .succeeds("explain -i crash.bin --execs 1 --format json -- ./prog @@")
         .json();
     let text = report["diagnosis"]["text"].as_str().unwrap_or_default();
     assert_eq!(report["diagnosis"]["kind"], kind, "{text}");
