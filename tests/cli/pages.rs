@@ -169,8 +169,8 @@ fn an_overflow_is_drawn_down_to_its_input_byte() {
 #[test]
 fn every_accepted_line_is_badged_and_a_saved_input_keeps_its_suffix() {
     let dir = with_an_overflow("a\x14");
-    let line =
-        "explain -i crash.tar.gz --execs 300 --truth prog.c:7 --truth prog.c:8 --format html";
+    dir.write("truth", "prog.c:7\nprog.c:8\n");
+    let line = "explain -i crash.tar.gz --execs 300 --truth truth --format html";
     let page = dir.succeeds(&format!("{line} -- ./prog @@")).stdout;
     let summaries = page
         .split("<summary>")
@@ -287,7 +287,7 @@ fn a_method_that_lost_to_a_rival_or_never_met_one_is_not_significantly_best() {
         ("B", "z", "2"),
         ("C", "z", "1"),
     ];
-    ring.extend([("A", "y", "1"), ("C", "y", "2"), ("D", "y", "3")]);
+    ring.extend([("A", "y", "1"), ("C", "y", "2"), ("D", "y", "2")]);
     let ring = page(&ring);
     assert!(
         ring.contains("It ranks worse than AFLcem+B (p: &lt;0.001)."),

@@ -117,7 +117,8 @@ fn killing_us_at_any_moment_leaves_no_process_and_no_lasting_folder() {
             std::thread::sleep(std::time::Duration::from_millis(delay));
             folders.extend(scratch_folders(&dir));
             drop(running);
-            wait_until("all have ended", || dir.programs_running() == 0);
+            let what = format!("all have ended, with {flags} and a kill after {delay} ms");
+            wait_until(&what, || dir.programs_running() == 0);
         }
     }
     assert!(!folders.is_empty());
