@@ -131,19 +131,24 @@ fn a_new_target_that_cannot_be_made_leaves_nothing() {
     }
 }
 
+/// Checks one bug of each project, or all of them if `EVERY_TARGET` is set.
 #[test]
 #[ignore = "downloads sources, and needs cmake, g++, libjpeg-dev and zlib1g-dev"]
-fn every_bundled_target_passes() {
+fn bundled_targets_pass() {
     // With the user's cache, so that other tests and later runs share these builds.
     let target = |args: &[&str]| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rcabench"));
         finish(command.arg("target").args(args), 0).out
     };
     let list = target(&["list"]);
-    assert_eq!(list.lines().count(), 73);
+    let mut ids = Vec::from_iter(list.lines().filter_map(|line| line.split(' ').next()));
+    assert_eq!(ids.len(), 73);
+    if std::env::var_os("EVERY_TARGET").is_none() {
+        ids.dedup_by_key(|id| id.split('_').next());
+    }
     // Side by side, because much of each build keeps only one core busy.
-    list.par_lines().for_each(|line| {
-        let printed = target(&["check", line.split(' ').next().unwrap()]);
+    ids.par_iter().for_each(|id| {
+        let printed = target(&["check", id]);
         assert!(!printed.contains("warning"), "{printed}");
         assert_says(&printed, "with the repair, seed default no longer ");
     });

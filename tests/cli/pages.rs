@@ -181,7 +181,7 @@ fn every_accepted_line_is_badged_and_a_saved_input_keeps_its_suffix() {
             .count(),
         2
     );
-    assert!(page.contains("download=\"failing.tar.gz\"") && page.contains("\"passing.tar.gz\""));
+    assert!(page.contains("download=\"failing.gz\"") && page.contains("\"passing.gz\""));
 }
 
 #[test]
