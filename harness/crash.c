@@ -68,7 +68,7 @@ static NORETURN void finish(uintptr_t pc, uint64_t depth) {
 /* Returns the failure that a signal stands for, if it is one of those that are watched for. */
 static enum fault watched_fault(int signal, const siginfo_t *info) {
   const struct range byte = {(uintptr_t)info->si_addr, (uintptr_t)info->si_addr + 1};
-  if (signal == STOP_SIGNAL) return FAULT_STOPPED;
+  if (is_stop_request(signal, info)) return FAULT_STOPPED;
   if (signal == SIGXFSZ) return FAULT_FILE_FULL;
   if (signal == SIGSEGV && info->si_code == SEGV_ACCERR && range_contains(target_input, byte))
     return FAULT_INPUT_WRITE;
@@ -192,7 +192,6 @@ static void on_sanitizer_death(void) {
 }
 
 void crash_prepare(void) {
-  if (settings.watches & WATCH_LIMITS) signals_handle(STOP_SIGNAL, crash_on_signal);
   if (settings.watches & WATCH_RESULT) signals_handle(SIGXFSZ, crash_on_signal);
   if (settings.panic_entry) image_trap(image_address(settings.panic_entry));
   if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_sanitizer_death);

@@ -59,9 +59,6 @@ static struct pages fresh;
 static long faults_seen;
 static size_t waste;
 
-extern const char __ehdr_start[] __attribute__((visibility("hidden")));
-extern const char _end[] __attribute__((visibility("hidden")));
-
 static long scan(uintptr_t *from, struct found *found, size_t room) {
   struct scan request = {.size = sizeof request, .start = *from, .end = USER_SPACE_END,
                          .vec = (uintptr_t)found, .vec_len = room, .inverted = IS_FILE | IS_ZERO,
@@ -127,7 +124,7 @@ static bool contains(const struct pages *pages, uintptr_t address) {
 static bool is_ours(uintptr_t address) {
   struct range page = {address, address + PAGE};
   return range_overlaps(page, (struct range){(uintptr_t)baseline, (uintptr_t)(baseline + 1)}) ||
-         range_overlaps(page, (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end});
+         range_overlaps(page, runtime_image());
 }
 
 /* Returns whether a run may have written a page. The entry of one that is swapped out, or that the

@@ -46,7 +46,7 @@ enum watch {
   WATCH_LEAKS = 16,
 };
 
-/* The signal that stops a run which spends no rounds, as in a blocked call. */
+/* The signal that asks the server to have the present run end itself, wherever it is. */
 enum { STOP_SIGNAL = 30 }; /* SIGPWR */
 
 enum note {
@@ -87,6 +87,7 @@ struct control {
   uint64_t repeats;            /* How often a fuzz target is given each input. */
   uint64_t wanted_loop;        /* As a frame: the only loop in which to stop a run, or 0. */
   uint64_t window;             /* For how many rounds a run's loops are compared; may change. */
+  uint64_t is_stopping;        /* Whether STOP_SIGNAL is meant for the present run; changes. */
   uint64_t late_point; /* Where to start the server, as a frame; 0 for the input's first use. */
   uint64_t input_size; /* With a late point: that of the reference, and then of each input. */
   uint64_t place_count;

@@ -49,6 +49,13 @@ static inline bool range_overlaps(struct range a, struct range b) {
   return a.start < b.end && b.start < a.end;
 }
 
+/* Returns the addresses of the runtime's own code and variables. */
+static inline struct range runtime_image(void) {
+  extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+  extern const char _end[] __attribute__((visibility("hidden")));
+  return (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end};
+}
+
 /* A system call that was stopped before it ran. */
 struct call {
   long number, arg[6];
@@ -128,6 +135,8 @@ void crash_reset(void);
 /* server.c */
 NORETURN void serve(ucontext_t *context);
 NORETURN void end_run(enum event event, long status);
+bool is_stop_request(int signal, const siginfo_t *info);
+void stop_run(siginfo_t *info, ucontext_t *context);
 NORETURN void fail(const char *what, long error);
 long must(long result, const char *what);
 void stream_prepare(void);

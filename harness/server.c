@@ -22,7 +22,8 @@ PERSISTENT static char start_vectors[16 << 10] __attribute__((aligned(64)));
 static char own_stack[64 << 10] __attribute__((aligned(16)));
 PERSISTENT static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
 PERSISTENT static bool can_restore;
-static bool restoring;
+static volatile bool is_running;
+static bool restoring, was_interrupted;
 static int flushing;
 
 INTEGER_ONLY static void hand_over(void) {
@@ -87,6 +88,7 @@ static NORETURN void begin_run(void) {
   ucontext_t context;
   memcpy(&context, &start_context, CONTEXT_SIZE);
   if (settings.late_point) late_fill(&context);
+  is_running = true;
   resume_context(&context);
 }
 
@@ -117,6 +119,7 @@ static NORETURN void die_as_reported(void) {
 
 /* Ends the run with `event`, and with a `status` as wait(2) gives it. */
 void end_run(enum event event, long status) {
+  is_running = false;
   const bool in_child = runner && !can_restore && SYS(getpid, 0) != runner;
   if (in_child) control->notes |= NOTE_IN_CHILD;
   if (in_child && !settings.ends_at_fault) die_as_reported();
@@ -124,8 +127,24 @@ void end_run(enum event event, long status) {
   control->ending = event;
   /* The runner leads our group, whose id cannot pass to another while we are in it. */
   if (in_child && SYS(getpgid, 0) == runner) SEND_SIGNAL(runner, SIGKILL);
-  if (can_restore && event == EVENT_ENDED) call_on_stack(restore_and_run, own_stack + sizeof own_stack);
+  if (can_restore && event == EVENT_ENDED && !was_interrupted)
+    call_on_stack(restore_and_run, own_stack + sizeof own_stack);
   for (;;) SYS(exit_group, WEXITSTATUS(status));
+}
+
+/* The server passes STOP_SIGNAL on as SIGSYS, the one signal that the runtime keeps for itself. */
+bool is_stop_request(int signal, const siginfo_t *info) {
+  return signal == SIGSYS && info->si_code == SI_USER && info->si_pid == SYS(getppid, 0);
+}
+
+/* Ends a run that has passed a limit, unless it has ended by itself since the request was made. */
+void stop_run(siginfo_t *info, ucontext_t *context) {
+  if (!is_running || !control->is_stopping) return;
+  /* What the runtime was in the middle of cannot be undone. */
+  const uintptr_t ip = context->uc_mcontext.gregs[REG_RIP];
+  was_interrupted = range_contains(runtime_image(), (struct range){ip, ip + 1});
+  if (settings.watches & WATCH_LIMITS) crash_on_signal(SIGSYS, info, context);
+  end_run(EVENT_ENDED, 1 << 8);
 }
 
 static NORETURN void become_child(long server, const struct action *on_sigchld) {
@@ -142,11 +161,11 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   begin_run();
 }
 
-static const uint64_t stop_signals = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
+static const uint64_t ending_signals = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
 
 /* Waits for the child to end (SIGCHLD), or to be told to end it (SIGTERM) or both of us (SIGHUP). */
 static int await_signal(long child) {
-  const uint64_t awaited = stop_signals | SIGNAL_BIT(SIGCHLD);
+  const uint64_t awaited = ending_signals | SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(STOP_SIGNAL);
   for (;;) {
     siginfo_t sent = {0}, ended = {0};
     long signal = SYS(rt_sigtimedwait, &awaited, &sent, 0, 8);
@@ -156,6 +175,8 @@ static int await_signal(long child) {
     } else if (signal > 0 && sent.si_pid == child) {
       /* The program asked for its id before the server started, and means itself. */
       SEND_SIGNAL(child, signal);
+    } else if (signal == STOP_SIGNAL) {
+      SEND_SIGNAL(child, SIGSYS);
     } else if (signal > 0) {
       return signal;
     }
@@ -163,11 +184,11 @@ static int await_signal(long child) {
 }
 
 /* Waits for our turn, since one thread can end a run while rcabench is still reading what another
- * has streamed. Returns SIGCHLD then, or a stop signal that came first. */
+ * has streamed. Returns SIGCHLD then, or an ending signal that came first. */
 static int await_own_turn(void) {
   const struct timespec moment = {0, 1000000};
   while (__atomic_load_n(&control->turn, __ATOMIC_ACQUIRE) == TURN_RCABENCH) {
-    long signal = SYS(rt_sigtimedwait, &stop_signals, 0, &moment, 8);
+    long signal = SYS(rt_sigtimedwait, &ending_signals, 0, &moment, 8);
     if (signal > 0) return signal;
   }
   return SIGCHLD;

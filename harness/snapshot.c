@@ -16,6 +16,7 @@ enum { CLONE3 = 435, OPENAT2 = 437, WRITING = O_WRONLY | O_RDWR | O_CREAT | O_TR
 static struct sock_filter filter[256];
 static unsigned short filter_length;
 static bool discarded;
+static long umask_to_restore = -1;
 PERSISTENT static bool is_protected;
 
 extern char __start_persistent[] __attribute__((visibility("hidden")));
@@ -158,8 +159,9 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
       !descriptors_emulate(call, &result) && !set_ids(call, &result)) {
     result = perform(call);
     bool refused = result == -EINVAL || result == -EACCES || result == -EPERM || result == -EBADF;
+    if (call->number == SYS_umask && umask_to_restore < 0) umask_to_restore = result;
     if (changes_only_files(call->number)) control->notes |= NOTE_FILES;
-    else if (!refused) snapshot_discard(call->number);
+    else if (!refused && call->number != SYS_umask) snapshot_discard(call->number);
   }
   context->uc_mcontext.gregs[REG_RAX] = result;
 }
@@ -167,6 +169,8 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
 /* Restores the process to the snapshot. Returns false if it must be discarded instead. */
 bool snapshot_restore(void) {
   if (discarded || !signals_restore() || !descriptors_restore()) return false;
+  if (umask_to_restore >= 0) SYS(umask, umask_to_restore);
+  umask_to_restore = -1;
   handlers_restore();
   mappings_drop();
   if (!pages_find_written()) return false;

@@ -37,6 +37,7 @@ static void check_pristine(void) {
   printf("runs %d, descriptor %d, handler %d, blocked %d, files %d %d, memory %d %d, root %d\n", runs++, next,
          action.sa_handler != SIG_DFL, sigismember(&blocked, SIGUSR2), access("made", F_OK),
          access("folder", F_OK), fresh[5000]++, dirty, access("proc", F_OK));
+  printf("umask %o\n", umask(077));
   fflush(stdout);
 }
 
@@ -72,6 +73,8 @@ static void disturb(int letter, size_t size) {
     break;
   case 'n': *nowhere = 3; break;
   case 'U': if (setgid(getgid()) || setuid(getuid())) abort(); break;
+  case 'L': for (;;) large[runs++ % sizeof large] = 1, munmap(mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
+  case 'l': for (;;) ((volatile char *)large)[runs++ % sizeof large] = 1;
   case 'T': pthread_create(&thread, NULL, in_thread, NULL), pthread_join(thread, NULL); break;
   case 'F': fflush(stdout); if (fork() == 0) _exit(3); wait(&file), printf("%d\n", file); break;
   case 'K': if (fork() == 0) *nowhere = 4; wait(&file), exit(WIFSIGNALED(file) ? 0 : 9);

@@ -17,6 +17,8 @@ use crate::engine::exec::process::reaper;
 use crate::failure::Outcome;
 
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// This is `STOP_SIGNAL` in `harness/protocol.h`.
+const STOP_SIGNAL: Signal = Signal::SIGPWR;
 
 /// What ended a wait for the server.
 pub enum Wait {
@@ -95,6 +97,22 @@ impl Channel {
                 return Wait::Exceeded(Outcome::Timeout);
             }
         }
+    }
+
+    /// Asks the run to end itself, wherever it is.
+    pub fn request_stop(&self) {
+        self.shared.control().is_stopping.set(1);
+        // It fails only if the server has ended, which the next wait shows.
+        let _ = kill(self.id(), STOP_SIGNAL);
+    }
+
+    /// Has a run that writes no stream end itself, and returns whether it soon did. A process that
+    /// restores itself then keeps the pages that it has learned, which a fresh one must find again.
+    pub fn stop_in_place(&self) -> bool {
+        let control = self.shared.control();
+        self.request_stop();
+        await_value(&control.turn, wire::TURN_RCABENCH, CHECK_INTERVAL)
+            && control.event.get() == wire::EVENT_ENDED
     }
 
     /// Has the server kill its child, so that the next run gets a fresh one. Returns whether it

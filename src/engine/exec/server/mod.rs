@@ -296,6 +296,7 @@ impl<'a> Server<'a> {
         }
         self.control().fault.set(wire::FAULT_NONE);
         self.control().notes.set(0);
+        self.control().is_stopping.set(0);
         self.control().frame_count.set(0);
         self.grant_rounds();
         self.recording
@@ -334,7 +335,12 @@ impl<'a> Server<'a> {
     }
 
     fn reply(&mut self, waited: Wait, runaway: Option<FailureKind>) -> Result<Reply, Error> {
-        let is_discarded = matches!(waited, Wait::Exceeded(_)) && self.channel.discard_child();
+        let can_restore = self.setup.snapshots && !self.recording.has_stream();
+        let is_stopped = match waited {
+            Wait::Exceeded(Outcome::Timeout) if can_restore && self.channel.stop_in_place() => true,
+            Wait::Exceeded(_) => self.channel.discard_child(),
+            _ => false,
+        };
         self.run_status = RunStatus::read(self.control());
         if self.run_status.is_overwritten || !self.recording.is_intact(&self.channel.shared) {
             return Ok(self.reply_to_overwrite(&waited));
@@ -349,7 +355,7 @@ impl<'a> Server<'a> {
             }
             Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
             Wait::Event(_) => self.reply_to_overwrite(&waited),
-            Wait::Exceeded(outcome) if is_discarded => Reply::Ended(outcome),
+            Wait::Exceeded(outcome) if is_stopped => Reply::Ended(outcome),
             Wait::Exceeded(outcome) => Reply::ServerLost(outcome),
             Wait::Gone => Reply::ServerLost(Outcome::Lost),
         })

@@ -108,6 +108,7 @@ pub struct Control {
     pub repeats: Field,
     pub wanted_loop: Field,
     pub window: Field,
+    pub is_stopping: Field,
     pub late_point: Field,
     pub input_size: Field,
     pub place_count: Field,

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-
 use super::Server;
 use super::channel::Wait;
 use super::recording::{UNLIMITED_ROUNDS, rounds_left};
@@ -25,8 +23,6 @@ const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
 /// A run may pass its limit on memory by this much while its loop is looked for, and by twice as
 /// much until the signal has arrived.
 const MEMORY_MARGIN_MB: u64 = 400;
-/// This is `STOP_SIGNAL` in `harness/protocol.h`.
-const STOP_SIGNAL: Signal = Signal::SIGPWR;
 
 impl Server<'_> {
     /// Gives the next run its budget of rounds.
@@ -87,8 +83,7 @@ impl Server<'_> {
                     if kind == FailureKind::Hang && is_asleep() {
                         kind = FailureKind::Blocked;
                     }
-                    // It fails only if the run has just ended, which the wait then shows.
-                    let _ = process.map(|process| kill(process, STOP_SIGNAL));
+                    self.channel.request_stop();
                     brief = brief.with_time(SIGNAL_PATIENCE);
                     brief.memory_mb = brief.memory_mb.saturating_add(MEMORY_MARGIN_MB);
                 }

@@ -1,10 +1,11 @@
 //! Tests that restoring a snapshot leaves nothing of one run for the next to see.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::traps::with_both_compilers;
 use super::{ASAN, assert_like_plain, build, options, subject};
-use crate::engine::exec::Subject;
+use crate::engine::exec::process::reaper::program_under;
+use crate::engine::exec::{Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
@@ -46,6 +47,30 @@ fn ordinary_runs_keep_their_snapshot() {
     }
     executor.run(b"oja").unwrap();
     assert_eq!(executor.counters(), first);
+    assert_eq!(subject.trust().fork_reason(), None);
+}
+
+#[test]
+fn a_run_that_times_out_is_undone_wherever_it_was_stopped() {
+    let program = build("cc", "state.c", &["-pthread"]);
+    let mut limited = options();
+    limited.timeout = Some(Duration::from_millis(100));
+    let subject = program.subject(b"!", limited);
+    let mut executor = subject.executor(&Probes::Coverage).unwrap();
+    let runner = |executor: &Executor| {
+        program_under(executor.probe_backend().unwrap().server.process_id()).unwrap()
+    };
+    executor.run(b"oja").unwrap();
+    let (first, mut kept) = (executor.counters().to_vec(), 0);
+    // The second loop spends most of its time in the runtime.
+    for input in [b"l", b"L"].repeat(5) {
+        let before = runner(&executor);
+        assert_eq!(executor.run(input).unwrap(), Outcome::Timeout);
+        assert_eq!(executor.run(b"oja").unwrap(), Outcome::Pass(0));
+        assert_eq!(executor.counters(), first);
+        kept += usize::from(runner(&executor) == before);
+    }
+    assert!(kept > 0);
     assert_eq!(subject.trust().fork_reason(), None);
 }
 
