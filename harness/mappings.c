@@ -11,6 +11,7 @@ enum { MAX_REGIONS = 8192, MAX_MAPPINGS = 1024 };
 #define POOL_SIZE (64UL << 20)
 #define HEAP_ROOM (64UL << 20)
 #define LARGEST_WINDOW (4UL << 20)
+#define VAST (1UL << 30)
 #define WRITABLE (PROT_READ | PROT_WRITE)
 #define RESERVE (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
@@ -80,21 +81,38 @@ void mappings_save(void) {
   read_regions();
 }
 
-/* Returns the kind of region that the snapshot has in all of `range`. */
-enum region mappings_region(struct range range) {
+/* Returns the index of the first region that ends after `address`. */
+static size_t region_from(uintptr_t address) {
   size_t low = 0, high = region_count;
   while (low < high) {
     size_t middle = (low + high) / 2;
-    if (regions[middle].range.end <= range.start) low = middle + 1;
+    if (regions[middle].range.end <= address) low = middle + 1;
     else high = middle;
   }
-  return low < region_count && range_contains(regions[low].range, range) ? regions[low].kind : REGION_OTHER;
+  return low;
+}
+
+/* Returns the kind of region that the snapshot has in all of `range`. */
+enum region mappings_region(struct range range) {
+  const size_t at = region_from(range.start);
+  return at < region_count && range_contains(regions[at].range, range) ? regions[at].kind : REGION_OTHER;
 }
 
 static struct mapping *find(struct range range, bool (*relation)(struct range, struct range)) {
   for (size_t i = mapping_count; i-- > 0;)
     if (relation(mappings[i].range, range)) return &mappings[i];
   return NULL;
+}
+
+/* Returns the first vast reserved region after `from` in which this run has opened nothing, or an
+ * empty one at the end of memory. */
+struct range mappings_next_closed(uintptr_t from) {
+  for (size_t at = region_from(from); at < region_count; at++) {
+    const struct range range = regions[at].range;
+    if (regions[at].kind != REGION_RESERVED || range.end - range.start < VAST) continue;
+    if (!find(range, range_overlaps) && !range_overlaps(range, heap_moved)) return range;
+  }
+  return (struct range){USER_SPACE_END, USER_SPACE_END};
 }
 
 static long record(long start, size_t size, bool is_window) {

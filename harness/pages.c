@@ -28,7 +28,6 @@ enum { IS_FILE = 1 << 2, IS_PRESENT = 1 << 3, IS_SWAPPED = 1 << 4, IS_ZERO = 1 <
 #define GUARD (1UL << 58)
 #define OF_FILE (1UL << 61)
 #define SWAPPED (1UL << 62)
-#define USER_SPACE_END 0x7ffffffff000UL
 
 enum { MAX_PAGES = 1 << 15, PAGEMAP = FIRST_OWN_DESCRIPTOR };
 
@@ -59,13 +58,14 @@ static struct pages fresh;
 static long faults_seen;
 static size_t waste;
 
-static long scan(uintptr_t *from, struct found *found, size_t room) {
-  struct scan request = {.size = sizeof request, .start = *from, .end = USER_SPACE_END,
+/* Lists the first pages of `left` that are in memory, and takes what it has covered off `left`. */
+static long scan(struct range *left, struct found *found, size_t room) {
+  struct scan request = {.size = sizeof request, .start = left->start, .end = left->end,
                          .vec = (uintptr_t)found, .vec_len = room, .inverted = IS_FILE | IS_ZERO,
                          .required = IS_FILE | IS_ZERO, .any_of = IS_PRESENT | IS_SWAPPED,
                          .returned = IS_PRESENT};
   long count = must(SYS(ioctl, PAGEMAP, SCAN, &request), "list pages, which needs Linux 6.7");
-  *from = (size_t)count < room ? USER_SPACE_END : found[count - 1].end;
+  left->start = (size_t)count < room ? left->end : found[count - 1].end;
   return count;
 }
 
@@ -86,9 +86,8 @@ void pages_prepare(void) {
   /* Under Yama, children may read their parent's memory only by invitation. */
   SYS(prctl, PR_SET_PTRACER, SYS(getpid, 0));
   struct found first;
-  uintptr_t from = 0;
   open_pagemap();
-  scan(&from, &first, 1);
+  scan(&(struct range){0, USER_SPACE_END}, &first, 1);
 }
 
 void pages_attach(long parent) {
@@ -187,19 +186,30 @@ static void merge_fresh_pages(struct pages *pages, bool windows) {
 #undef BELONGS
 }
 
-/* Adds the newly written pages to those that are restored. Returns false if there are too many. */
-bool pages_find_written(void) {
+static bool scan_for_written_pages(struct range left) {
   static struct found found[1024];
-  if (pages_faults() == faults_seen) return true;
-  fresh.count = 0;
-  for (uintptr_t from = 0; from < USER_SPACE_END;) {
-    long count = scan(&from, found, COUNT(found));
+  while (left.start < left.end) {
+    long count = scan(&left, found, COUNT(found));
     for (long i = 0; i < count; i++) {
       struct range range = {found[i].start, found[i].end};
       /* One read for neighbours is cheaper than one for each. */
       while (i + 1 < count && found[i + 1].start - range.end <= 16 * PAGE) range.end = found[++i].end;
       if (!find_written_pages(range)) return false;
     }
+  }
+  return true;
+}
+
+/* Adds the newly written pages to those that are restored. Returns false if there are too many. */
+bool pages_find_written(void) {
+  if (pages_faults() == faults_seen) return true;
+  fresh.count = 0;
+  /* A scan visits every empty entry of a page table, and a sanitizer's heap has a hundred tables
+   * that are empty but for one entry. */
+  for (struct range closed = {0}; closed.end < USER_SPACE_END;) {
+    const uintptr_t from = closed.end;
+    closed = mappings_next_closed(from);
+    if (!scan_for_written_pages((struct range){from, closed.start})) return false;
   }
   if (fresh.count) {
     must(SYS(mprotect, baseline, sizeof *baseline, PROT_READ | PROT_WRITE), "keep a page");

@@ -19,6 +19,7 @@
 #define NORETURN __attribute__((noreturn))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define PAGE 4096UL
+#define USER_SPACE_END 0x7ffffffff000UL
 #define PAGE_UP(n) (((uintptr_t)(n) + PAGE - 1) & -PAGE)
 #define SIGNAL_BIT(signal) (1UL << ((signal) - 1))
 /* The byte of AddressSanitizer's shadow memory that describes `address`. */
@@ -190,6 +191,7 @@ void descriptors_reset_shared(void);
 enum region { REGION_OTHER, REGION_WRITABLE, REGION_RESERVED };
 void mappings_save(void);
 enum region mappings_region(struct range range);
+struct range mappings_next_closed(uintptr_t from);
 bool mappings_is_hint(long advice);
 bool mappings_emulate(const struct call *call, long *result);
 void mappings_drop(void);
