@@ -103,6 +103,11 @@ static void record_signal(int signal, const siginfo_t *info, greg_t *registers, 
 
 void crash_on_signal(int signal, siginfo_t *info, void *context) {
   if (signal == SIGILL && image_on_loader_event(context)) return;
+  if (is_stop_request(signal, info)) {
+    if (!accept_stop(context)) return;
+    /* Unless that is a failure, nobody asks where the run was or what its status is. */
+    if (!(settings.watches & WATCH_LIMITS)) end_run(EVENT_ENDED, 0);
+  }
   /* Only a signal that was sent can be ignored. */
   if (handlers_ignore(signal) && info->si_code <= 0) return;
   const enum round_trap trap = signal == SIGILL ? rounds_on_trap(context) : TRAP_OTHER;
@@ -192,6 +197,7 @@ static void on_sanitizer_death(void) {
 }
 
 void crash_prepare(void) {
+  if (settings.watches & WATCH_LIMITS && !settings.snapshots) signals_handle(STOP_SIGNAL, crash_on_signal);
   if (settings.watches & WATCH_RESULT) signals_handle(SIGXFSZ, crash_on_signal);
   if (settings.panic_entry) image_trap(image_address(settings.panic_entry));
   if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_sanitizer_death);

@@ -69,7 +69,10 @@ void handlers_restore(void) { memcpy(own, saved, sizeof own); }
 
 /* While the real function runs, the kernel holds the action that the program expects. */
 static void install_programs_action(int signal, struct action *ours) {
-  if (prepared && is_fatal(signal)) SYS(rt_sigaction, signal, &own[signal], ours, 8);
+  if (!prepared || !is_fatal(signal)) return;
+  /* The run may be stopped before ours is back. */
+  signals_mark_changed(signal);
+  SYS(rt_sigaction, signal, &own[signal], ours, 8);
 }
 
 static void reinstall_our_action(int signal, const struct action *ours) {

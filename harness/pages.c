@@ -204,8 +204,8 @@ static bool scan_for_written_pages(struct range left) {
 bool pages_find_written(void) {
   if (pages_faults() == faults_seen) return true;
   fresh.count = 0;
-  /* A scan visits every empty entry of a page table, and a sanitizer's heap has a hundred tables
-   * that are empty but for one entry. */
+  /* Closed reservations are skipped, since a run cannot write there without opening a window. They
+   * hold most of the empty entries of a sanitizer's page tables, each of which a scan visits. */
   for (struct range closed = {0}; closed.end < USER_SPACE_END;) {
     const uintptr_t from = closed.end;
     closed = mappings_next_closed(from);

@@ -40,3 +40,5 @@ enum round_trap rounds_on_trap(ucontext_t *context) {
   registers[REG_RIP] += TRAP_SIZE;
   return TRAP_PASSED;
 }
+
+void rounds_reset(void) { is_trapping = false; }

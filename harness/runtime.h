@@ -137,7 +137,7 @@ void crash_reset(void);
 NORETURN void serve(ucontext_t *context);
 NORETURN void end_run(enum event event, long status);
 bool is_stop_request(int signal, const siginfo_t *info);
-void stop_run(siginfo_t *info, ucontext_t *context);
+bool accept_stop(const ucontext_t *context);
 NORETURN void fail(const char *what, long error);
 long must(long result, const char *what);
 void stream_prepare(void);
@@ -151,6 +151,7 @@ INTEGER_ONLY __attribute__((no_caller_saved_registers, force_align_arg_pointer))
 void rounds_on_overdraft(void);
 enum round_trap { TRAP_OTHER, TRAP_ENDS_RUN, TRAP_PASSED };
 enum round_trap rounds_on_trap(ucontext_t *context);
+void rounds_reset(void);
 
 /* driver.c */
 void driver_clear_dead_stack(void);
@@ -166,6 +167,7 @@ struct action {
 void signals_prepare(void);
 void signals_handle(int signal, void (*handler)(int, siginfo_t *, void *));
 bool signals_emulate(const struct call *call, ucontext_t *context, long *result);
+void signals_mark_changed(int signal);
 void signals_save(void);
 bool signals_restore(void);
 

@@ -23,7 +23,7 @@ static char own_stack[64 << 10] __attribute__((aligned(16)));
 PERSISTENT static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
 PERSISTENT static bool can_restore;
 static volatile bool is_running;
-static bool restoring, was_interrupted;
+static bool restoring, stopped_in_runtime;
 static int flushing;
 
 INTEGER_ONLY static void hand_over(void) {
@@ -99,6 +99,7 @@ static void restore_and_run(void) {
   if (!snapshot_restore()) SYS(exit_group, 0);
   restoring = false;
   crash_reset();
+  rounds_reset();
   flushing = 0;
   control->ending = 0;
   post(EVENT_ENDED);
@@ -127,24 +128,26 @@ void end_run(enum event event, long status) {
   control->ending = event;
   /* The runner leads our group, whose id cannot pass to another while we are in it. */
   if (in_child && SYS(getpgid, 0) == runner) SEND_SIGNAL(runner, SIGKILL);
-  if (can_restore && event == EVENT_ENDED && !was_interrupted)
+  if (can_restore && event == EVENT_ENDED && !stopped_in_runtime)
     call_on_stack(restore_and_run, own_stack + sizeof own_stack);
   for (;;) SYS(exit_group, WEXITSTATUS(status));
 }
 
-/* The server passes STOP_SIGNAL on as SIGSYS, the one signal that the runtime keeps for itself. */
+/* Returns the signal as which the server passes STOP_SIGNAL on. Under snapshots, no program can
+ * block or handle SIGSYS. */
+static int passed_stop_signal(void) { return settings.snapshots ? SIGSYS : STOP_SIGNAL; }
+
 bool is_stop_request(int signal, const siginfo_t *info) {
-  return signal == SIGSYS && info->si_code == SI_USER && info->si_pid == SYS(getppid, 0);
+  return signal == passed_stop_signal() && info->si_code == SI_USER && info->si_pid == SYS(getppid, 0);
 }
 
-/* Ends a run that has passed a limit, unless it has ended by itself since the request was made. */
-void stop_run(siginfo_t *info, ucontext_t *context) {
-  if (!is_running || !control->is_stopping) return;
+/* Returns whether a stop request is for the present run. Its own may have ended meanwhile. */
+bool accept_stop(const ucontext_t *context) {
+  if (!is_running || !control->is_stopping) return false;
   /* What the runtime was in the middle of cannot be undone. */
   const uintptr_t ip = context->uc_mcontext.gregs[REG_RIP];
-  was_interrupted = range_contains(runtime_image(), (struct range){ip, ip + 1});
-  if (settings.watches & WATCH_LIMITS) crash_on_signal(SIGSYS, info, context);
-  end_run(EVENT_ENDED, 1 << 8);
+  stopped_in_runtime = range_contains(runtime_image(), (struct range){ip, ip + 1});
+  return true;
 }
 
 static NORETURN void become_child(long server, const struct action *on_sigchld) {
@@ -176,7 +179,7 @@ static int await_signal(long child) {
       /* The program asked for its id before the server started, and means itself. */
       SEND_SIGNAL(child, signal);
     } else if (signal == STOP_SIGNAL) {
-      SEND_SIGNAL(child, SIGSYS);
+      if (control->is_stopping) SEND_SIGNAL(child, passed_stop_signal());
     } else if (signal > 0) {
       return signal;
     }

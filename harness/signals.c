@@ -10,7 +10,7 @@ PERSISTENT static struct action saved[SIGNALS + 1];
 static uint64_t changed;
 PERSISTENT static uint64_t one_shot; /* Handlers that the kernel removes as it calls them. */
 PERSISTENT static bool blocked_at_start;
-static bool has_blocked;
+static bool has_blocked, has_set_stack;
 
 void signals_prepare(void) {
   const stack_t stack = {.ss_sp = alternate_stack, .ss_size = sizeof alternate_stack};
@@ -23,12 +23,14 @@ void signals_handle(int signal, void (*handler)(int, siginfo_t *, void *)) {
   must(SYS(rt_sigaction, signal, &action, 0, 8), "handle signals");
 }
 
+void signals_mark_changed(int signal) { changed |= SIGNAL_BIT(signal); }
+
 static long set_action(long signal, const struct action *wanted, long old) {
   if (!wanted || signal == SIGSYS) return SYS(rt_sigaction, signal, 0, old, 8);
   struct action action = *wanted;
   action.mask &= ~SIGNAL_BIT(SIGSYS);
   long result = SYS(rt_sigaction, signal, &action, old, 8);
-  if (result == 0) changed |= SIGNAL_BIT(signal);
+  if (result == 0) signals_mark_changed(signal);
   return result;
 }
 
@@ -51,6 +53,7 @@ static long set_mask(uint64_t *mask, long how, const uint64_t *wanted, uint64_t 
  * recorded on it, so ours stays in the place of a smaller one. */
 static long set_stack(stack_t *stack, const stack_t *wanted, stack_t *old) {
   const stack_t before = *stack;
+  has_set_stack = true;
   if (wanted && !(wanted->ss_flags & SS_DISABLE)) {
     if (wanted->ss_size < SMALLEST_STACK) return -ENOMEM;
     if (wanted->ss_size >= sizeof alternate_stack) *stack = *wanted;
@@ -102,6 +105,9 @@ bool signals_restore(void) {
   uint64_t pending = 0;
   if (has_blocked) SYS(rt_sigpending, &pending, 8);
   has_blocked = blocked_at_start;
+  /* A late stop request must not be handled on a stack that the restore takes away. */
+  if (has_set_stack) signals_prepare();
+  has_set_stack = false;
   for (changed |= one_shot; changed; changed &= changed - 1) {
     int signal = __builtin_ctzl(changed) + 1;
     SYS(rt_sigaction, signal, &saved[signal], 0, 8);

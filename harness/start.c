@@ -108,7 +108,6 @@ static void on_sigsys(int signal, siginfo_t *info, void *context) {
   if (!started && info->si_code == CAUSE_DISPATCH) on_early_call(&call, context);
   else if (!started) start_server(context);
   else if (settings.snapshots && info->si_code == CAUSE_SECCOMP) snapshot_on_call(&call, context);
-  else if (is_stop_request(signal, info)) stop_run(info, context);
   else crash_on_signal(signal, info, context);
 }
 

@@ -109,9 +109,10 @@ impl Channel {
     /// Has a run that writes no stream end itself, and returns whether it soon did. A process that
     /// restores itself then keeps the pages that it has learned, which a fresh one must find again.
     pub fn stop_in_place(&self) -> bool {
+        const PATIENCE: Duration = Duration::from_millis(100);
         let control = self.shared.control();
         self.request_stop();
-        await_value(&control.turn, wire::TURN_RCABENCH, CHECK_INTERVAL)
+        await_value(&control.turn, wire::TURN_RCABENCH, PATIENCE)
             && control.event.get() == wire::EVENT_ENDED
     }
 

@@ -335,9 +335,11 @@ impl<'a> Server<'a> {
     }
 
     fn reply(&mut self, waited: Wait, runaway: Option<FailureKind>) -> Result<Reply, Error> {
-        let can_restore = self.setup.snapshots && !self.recording.has_stream();
+        let keeps_process = self.setup.snapshots && !self.recording.has_stream();
         let is_stopped = match waited {
-            Wait::Exceeded(Outcome::Timeout) if can_restore && self.channel.stop_in_place() => true,
+            Wait::Exceeded(Outcome::Timeout) if keeps_process && self.channel.stop_in_place() => {
+                true
+            }
             Wait::Exceeded(_) => self.channel.discard_child(),
             _ => false,
         };
