@@ -45,12 +45,11 @@ pub fn print_shares(seconds: u64, targets: &[String]) -> Result<()> {
             command
         };
         let mut record = perf("record -e cpu-clock -F 997 --no-buildid-cache -o perf.data --");
-        let explore = format!(
+        let explore = common::rcabench(&format!(
             "run --da AFLcem --da-output corpus --target-id {id} --time {seconds} --jobs 1"
-        );
-        process::on_cores(1, || {
-            process::run(record.arg(RCABENCH).args(explore.split(' ')))
-        })?;
+        ));
+        record.arg(RCABENCH).args(explore.get_args());
+        process::on_cores(1, || process::run(&mut record))?;
         let listing = process::run(&mut perf("script -i perf.data -F pid,ip,dso"))?.stdout;
 
         let samples: Vec<_> = listing.lines().filter_map(Sample::parse).collect();
