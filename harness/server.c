@@ -123,7 +123,8 @@ void end_run(enum event event, long status) {
   is_running = false;
   const bool in_child = runner && !can_restore && SYS(getpid, 0) != runner;
   if (in_child) control->notes |= NOTE_IN_CHILD;
-  if (in_child && !settings.ends_at_fault) die_as_reported();
+  /* A child that we cut short has no fault for its parent to survive. */
+  if (in_child && !settings.ends_at_fault && control->fault != FAULT_LOOP) die_as_reported();
   control->status = status;
   control->ending = event;
   /* The runner leads our group, whose id cannot pass to another while we are in it. */

@@ -145,6 +145,19 @@ fn memory_that_piles_up_is_placed_at_its_loop() {
 }
 
 #[test]
+fn memory_that_piles_up_in_a_child_fails_the_run_although_the_parent_would_go_on() {
+    let dir = TestDir::empty();
+    let source = "#include <stdlib.h>\n#include <string.h>\n#include <sys/wait.h>\n#include <unistd.h>\n\
+        int main(void) {\nif (!fork()) for (;;) memset(malloc(1 << 20), 1, 1 << 20), usleep(500);\n\
+        wait(NULL);\n}\n";
+    dir.compile("prog", source, "-g");
+    dir.write("input", "x");
+    let line = "explain -i input --fe Stack --memory-limit 100 -- ./prog";
+    let text = dir.succeeds(line).stdout;
+    assert!(text.contains("out-of-memory at prog.c:6"), "{text}");
+}
+
+#[test]
 fn an_oversized_allocation_is_followed_to_the_input() {
     let report = explain(&with_program(ASAN), "m@", "");
     let phrases = ["malloc is asked for 17,179,869,185 bytes", "input byte 1"];
