@@ -118,14 +118,15 @@ impl<'a> TextReport<'a> {
         let evidence = &self.explanation.evidence;
         match &evidence.diagnosis {
             Some(diagnosis) => lines.extend(diagnosis.text.lines().chain([""]).map(str::to_owned)),
-            None => {
-                if evidence.features.is_some() {
-                    let apology =
-                        "No diagnosis: the recorded run does not show which values are at fault.";
-                    lines.extend([apology.to_owned(), String::new()]);
-                }
-                lines.extend(self.roles("Before the crash:", &evidence.landmarks));
+            None if evidence.features.is_some() => {
+                let apology =
+                    "No diagnosis: the recorded run does not show which values are at fault.";
+                lines.extend([apology.to_owned(), String::new()]);
             }
+            None => {}
+        }
+        if evidence.diagnosis.is_none() || detail.reasons > 1 {
+            lines.extend(self.roles("Before the crash:", &evidence.landmarks));
         }
         lines.extend(self.ranking(detail));
         let chain = self.shown.first().map(|first| &first.suspect.chain);

@@ -361,6 +361,7 @@ fn the_text_leads_with_the_diagnosis_fits_on_a_page_and_ends_with_a_command_that
     let diagnosis = text.find(report["diagnosis"]["text"].as_str().unwrap());
     assert!(diagnosis.unwrap() < text.find("Likeliest causes").unwrap());
     assert!(text.lines().count() <= 50, "{text}");
+    assert!(text.contains(" allocates the block (48 bytes)"), "{text}");
     assert!(
         dir.read("my run/report.html")
             .contains("It is cut from 65584 to 48")
