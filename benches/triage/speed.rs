@@ -35,6 +35,7 @@ pub fn run(inputs: usize) -> Result<()> {
             "seconds to group",
             "seconds in all",
             "processor seconds",
+            "peak (MB)",
         ],
     );
     for command in ["triage --no-explain", "triage"] {
@@ -53,6 +54,7 @@ pub fn run(inputs: usize) -> Result<()> {
             format!("{:.1}", number(&report, "/stats/group_seconds")?),
             format!("{:.1}", number(&report, "/stats/seconds")?),
             format!("{:.1}", processor_seconds()? - before),
+            format!("{:.0}", finished.peak_mb()),
         ];
         print_row(&format!("`{command}`"), &cells);
         ensure!(
